@@ -1,0 +1,39 @@
+"""A study and its photographs, as their DICOM tags describe them."""
+
+import datetime as dt
+from dataclasses import dataclass
+
+from clinical.assessment import Refusal
+from clinical.patient import Eye, Patient
+
+
+@dataclass(frozen=True, kw_only=True)
+class Study:
+    uid: str
+    date: dt.date | None = None
+    time: dt.time | None = None
+    id: str = ""
+    accession: str = ""
+    description: str = ""
+    referring_physician: str = ""
+    placer_order: str = ""
+    filler_order: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Photograph:
+    uid: str
+    sop_class: str
+    series_uid: str
+    study: Study
+    patient: Patient
+    eye: Eye | None  # None where the tags are missing or disagree
+    date: dt.date | None
+    time: dt.time | None = None
+    rows: int = 0
+    columns: int = 0
+    camera: str = ""
+    lossy: bool = False
+    transfer_syntax: str = ""
+    former_study_uids: tuple[str, ...] = ()  # as they were before an archive rewrote them
+    refusal: Refusal | None = None  # the tags alone rule out a finding

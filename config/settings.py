@@ -1,0 +1,184 @@
+"""The whole configuration, from a TOML file and the environment."""
+
+import os
+import tomllib
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import Field, ValidationError, model_validator
+from pydantic_settings import BaseSettings, EnvSettingsSource
+
+from clinical.errors import PermanentError
+from config.base import (
+    AeTitle,
+    ConfiguredPath,
+    Connection,
+    Port,
+    Seconds,
+    Section,
+    Sender,
+    Tls,
+    is_loopback,
+)
+from config.destinations import Destination, DicomDestination
+from config.measurements import Hl7Listener, Measurements
+from config.models import Decision, Quality
+from config.routes import Route
+
+MEGABYTE = 1_000_000
+
+
+class ConfigurationError(PermanentError):
+    pass
+
+
+class DicomSender(Sender):
+    ae_title: AeTitle
+
+
+class DicomListener(Section):
+    host: str = "127.0.0.1"
+    port: Port = 11112
+    ae_title: AeTitle = "OPTICDISC"
+    other_ae_titles: tuple[AeTitle, ...] = ()  # also answered to, for routing by called title
+    senders: tuple[DicomSender, ...] = ()
+    tls: Tls | None = None
+    max_associations: int = Field(32, ge=1)
+    max_object_mb: int = Field(256, ge=1)
+    idle_seconds: float = Field(120, gt=0)
+
+    @model_validator(mode="after")
+    def _closed_by_default(self) -> Self:
+        if not self.senders and not is_loopback(self.host):
+            raise ValueError("listening beyond loopback needs a list of [[dicom.senders]]")
+        return self
+
+
+class Monitoring(Section):
+    """/health and /metrics."""
+
+    host: str = "127.0.0.1"
+    port: Port | None = None  # off unless set
+    senders: tuple[Sender, ...] = ()
+    stalled_seconds: Seconds = 300
+
+    @model_validator(mode="after")
+    def _closed_by_default(self) -> Self:
+        if not self.senders and not is_loopback(self.host):
+            raise ValueError("listening beyond loopback needs a list of [[monitoring.senders]]")
+        return self
+
+
+class Timing(Section):
+    settle_seconds: Seconds = 0.25  # after release, with both eyes present
+    quiet_seconds: Seconds = 5
+    lease_seconds: float = Field(15, gt=0)
+    step_limit_seconds: float = Field(120, gt=0)
+    max_backoff_seconds: float = Field(20, gt=0)
+    max_attempts: int = Field(5, ge=1)
+
+
+class Storage(Section):
+    min_free_mb: int = Field(500, ge=0)
+    keep_pixels_days: float = Field(90, gt=0)
+    keep_set_aside_days: float = Field(14, gt=0)
+
+
+class Settings(Section):
+    data_dir: ConfiguredPath = Path("data")
+    database: Connection = Connection()  # SQLite in `data_dir` unless set
+    broker: Connection = Connection()  # Redis, for `listen` and `work`
+    analysis_threads: int | None = Field(None, ge=1)  # photographs at once in each worker
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    issuer_aliases: tuple[tuple[str, ...], ...] = ()
+    dicom: DicomListener = DicomListener()
+    hl7: Hl7Listener = Hl7Listener()
+    monitoring: Monitoring = Monitoring()
+    destinations: tuple[Destination, ...] = ()
+    routes: tuple[Route, ...] = ()
+    measurements: Measurements = Measurements()
+    quality: Quality = Quality()
+    decision: Decision = Decision()
+    timing: Timing = Timing()
+    storage: Storage = Storage()
+
+    @model_validator(mode="after")
+    def _names_agree(self) -> Self:
+        names = [destination.name for destination in self.destinations]
+        if len(set(names)) < len(names):
+            raise ValueError("two destinations have the same name; give each its own")
+        for route in self.routes:
+            if unknown := {*(route.send_to or ()), *route.only_findings} - set(names):
+                raise ValueError(f"route {route.name!r} names no destination: {sorted(unknown)}")
+        aliases = [issuer for group in self.issuer_aliases for issuer in set(group)]
+        if len(set(aliases)) < len(aliases) or "" in aliases:
+            raise ValueError("issuer_aliases: an issuer is empty or stands in two groups")
+        return self
+
+    @property
+    def database_url(self) -> str:
+        return self.database.reveal() or f"sqlite:///{self.data_dir / 'opticdisc.db'}"
+
+    @property
+    def archives(self) -> tuple[DicomDestination, ...]:
+        return tuple(d for d in self.destinations if isinstance(d, DicomDestination))
+
+
+class _Environment(BaseSettings):
+    """Only lends its shape to the source that reads OPTICDISC_DATABASE__URL and the like."""
+
+    data_dir: str | None = None
+    log_level: str | None = None
+    analysis_threads: str | None = None
+    database: dict[str, Any] = {}
+    broker: dict[str, Any] = {}
+    dicom: dict[str, Any] = {}
+    hl7: dict[str, Any] = {}
+    monitoring: dict[str, Any] = {}
+    measurements: dict[str, Any] = {}
+
+
+def load(path: Path | None = None) -> Settings:
+    """Read the named file, else that in OPTICDISC_CONFIG, else take every default."""
+    if path is None and (named := os.environ.get("OPTICDISC_CONFIG")):
+        path = Path(named)
+    try:
+        values = tomllib.loads(path.read_text("utf-8-sig")) if path else {}
+    except OSError as error:
+        raise ConfigurationError(
+            f"cannot read {path}: {error.strerror}; `opticdisc init` writes a configuration"
+        ) from error
+    except ValueError as error:
+        raise ConfigurationError(f"{path} is not valid UTF-8 TOML: {error}") from error
+    environment = EnvSettingsSource(
+        _Environment, env_prefix="OPTICDISC_", env_nested_delimiter="__"
+    )
+    folder = path.absolute().parent if path else Path.cwd()
+    try:
+        return Settings.model_validate(_overlay(values, environment()), context={"folder": folder})
+    except ValidationError as error:
+        problems = "".join(f"\n  {_explain(problem)}" for problem in error.errors())
+        raise ConfigurationError(f"{path or 'the environment'} needs mending:{problems}") from None
+
+
+def _overlay(base: Any, top: Any) -> Any:
+    if not (isinstance(base, dict) and isinstance(top, dict)):
+        return top
+    return base | {key: _overlay(base.get(key), value) for key, value in top.items()}
+
+
+def _explain(problem: Any) -> str:
+    where = ".".join(str(part) for part in problem["loc"])
+    message: str = problem["msg"].removeprefix("Value error, ")
+    if problem["type"] == "extra_forbidden":
+        schema = Settings.model_json_schema()
+        sections = (schema, *schema["$defs"].values())
+        keys = {key for section in sections for key in section.get("properties", ())}
+        typed = str(problem["loc"][-1])
+        near = get_close_matches(typed, keys, 1)
+        message = "unknown key; remove it"
+        if near:
+            belongs = "move it to its own section" if near[0] == typed else f"write `{near[0]}`"
+            message += f", or {belongs}"
+    return f"{where}: {message}" if where else message

@@ -1,0 +1,1 @@
+"""Tables, queries, migrations, the object store and measurement imports."""

@@ -1,0 +1,1 @@
+"""Listening, reading photographs and measurements, writing and sending results."""

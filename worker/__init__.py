@@ -1,0 +1,1 @@
+"""The three steps of a study, and the operations that cross packages."""
