@@ -1,0 +1,72 @@
+"""The one place where DICOM pixel data becomes an RGB picture."""
+
+from io import BytesIO
+from pathlib import Path
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+from pydicom import Dataset, dcmread, uid
+from pydicom.encaps import get_frame
+from pydicom.pixels import apply_color_lut, pixel_array
+
+from clinical.errors import UnreadableError
+from dicom_io import tags
+
+MAX_PIXELS = 64_000_000  # fundus cameras reach 32 million
+
+# Decoders disagree about colour spaces, so each syntax has exactly one.
+_DECODERS = {
+    uid.JPEGExtended12Bit: "gdcm",
+    uid.JPEGLossless: "gdcm",
+    uid.JPEGLosslessSV1: "gdcm",
+    uid.JPEGLSLossless: "pyjpegls",
+    uid.JPEGLSNearLossless: "pyjpegls",
+    uid.JPEG2000Lossless: "pylibjpeg",
+    uid.JPEG2000: "pylibjpeg",
+    uid.RLELossless: "pydicom",
+}
+
+
+def decode(path: Path) -> NDArray[np.uint8]:
+    """Rows by columns by red, green and blue."""
+    with tags.reading("the picture in the DICOM object"):
+        dataset = dcmread(path)
+        _check_limits(dataset)
+        syntax = dataset.file_meta.TransferSyntaxUID
+        if syntax in (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit) and dataset.BitsStored == 8:
+            return _jpeg(dataset)
+        picture = pixel_array(dataset, decoding_plugin=_DECODERS.get(syntax, ""))
+        bits = dataset.BitsStored
+        if dataset.PhotometricInterpretation == "PALETTE COLOR":
+            picture = apply_color_lut(picture, dataset)
+            bits = 8 * picture.itemsize
+        if picture.dtype != np.uint8:
+            picture = (picture >> max(bits - 8, 0)).astype(np.uint8)
+        return np.ascontiguousarray(picture if picture.ndim == 3 else np.dstack([picture] * 3))
+
+
+def _check_limits(dataset: Dataset) -> None:
+    if "PixelData" not in dataset:
+        raise UnreadableError("the object has no pixel data; it may be cut short, so send it again")
+    if dataset.Rows * dataset.Columns > MAX_PIXELS:
+        raise UnreadableError(
+            f"the picture has more than {MAX_PIXELS // 10**6} megapixels; export a smaller one"
+        )
+    if int(dataset.get("NumberOfFrames") or 1) > 1:
+        raise UnreadableError("the object has several frames; send each photograph by itself")
+
+
+def _jpeg(dataset: Dataset) -> NDArray[np.uint8]:
+    """OpenCV is five times as fast as pydicom here, and believes the stream, not the tags."""
+    stream = get_frame(dataset.PixelData, 0, number_of_frames=1)
+    if Image.open(BytesIO(stream)).size != (dataset.Columns, dataset.Rows):
+        raise UnreadableError("the JPEG's size differs from its DICOM tags; export it again")
+    # libjpeg would quietly fill the rest of a truncated picture with grey.
+    complete = stream.rfind(b"\xff\xd9") > stream.rfind(b"\xff\xda")
+    flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION
+    picture = cv2.imdecode(np.frombuffer(stream, np.uint8), flags) if complete else None
+    if picture is None:
+        raise UnreadableError("the JPEG in the DICOM object is damaged or cut short; send it again")
+    return np.asarray(picture, np.uint8)

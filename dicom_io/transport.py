@@ -1,0 +1,50 @@
+"""What every association shares: our identity, and sockets tuned for large objects."""
+
+import socket
+from functools import partial
+
+from pydicom.uid import UID
+from pynetdicom import AE, _config, evt
+
+from clinical import PRODUCT, VERSION
+
+IMPLEMENTATION_UID = UID("2.25.197254380916542718239460178823415960331")
+MAX_PDU_BYTES = 1 << 20
+
+_config.LOG_HANDLER_LEVEL = "none"
+_config.LOG_REQUEST_IDENTIFIERS = False
+_config.LOG_RESPONSE_IDENTIFIERS = False
+
+
+def new_ae(title: str) -> AE:
+    ae = AE(title)
+    ae.maximum_pdu_size = MAX_PDU_BYTES
+    ae.implementation_class_uid = IMPLEMENTATION_UID
+    ae.implementation_version_name = f"{PRODUCT}_{VERSION}"[:16]
+    return ae
+
+
+def _receive(connection: socket.socket, size: int) -> bytearray:
+    """In place of pynetdicom's, which reads 4,096 bytes a call and believes any length."""
+    if size > 4 * MAX_PDU_BYTES:
+        raise ConnectionError("the PDU is far longer than was agreed")
+    data = bytearray(size)
+    view, filled = memoryview(data), 0
+    while filled < size and (count := connection.recv_into(view[filled:])):
+        filled += count
+    if size < 1024 and hasattr(socket, "TCP_QUICKACK"):
+        # A peer that leaves Nagle's algorithm on would wait 40 ms for our delayed ACK.
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
+    return data if filled == size else data[:filled]
+
+
+def _tune(event: evt.Event) -> None:
+    transport = event.assoc.dul.socket
+    assert transport is not None and transport.socket is not None
+    transport.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    # Without this a peer that stops in the middle of a PDU would hold a thread for ever.
+    transport.socket.settimeout(event.assoc.network_timeout)
+    transport.recv = partial(_receive, transport.socket)  # type: ignore[method-assign,assignment]
+
+
+TUNING: list[evt.EventHandlerType] = [(evt.EVT_CONN_OPEN, _tune)]
