@@ -62,8 +62,9 @@ studies = Table(
     Column("reason", Text),
     Column("findings", Text, nullable=False, default=""),
     Column("model_version", Text),
-    Column("silent", Boolean, nullable=False, default=False),  # the next revision is not sent
-    Column("received_at", Double, nullable=False),  # its latest photograph
+    Column("sending", Text, nullable=False),
+    Column("closed", Text),  # why an admin retracted or dismissed it
+    Column("received_at", Double, nullable=False, index=True),  # of its latest photograph
     Column("waiting_since", Double),
     Column("settles_at", Double, nullable=False),
     Column("vouched_at", Double, nullable=False, default=0),  # a person has seen all up to here
@@ -90,6 +91,7 @@ objects = Table(
     Column("clashes", Boolean, nullable=False, default=False),  # other content under this UID
     Column("sender", Text, nullable=False),
     Column("from_archive", Boolean, nullable=False),
+    Column("fetched", Boolean, nullable=False),  # pulled from an archive, for nobody to be told
     Column("tags", Text),
     Column("corrected_tags", Text),
     Column("route", Text),
@@ -111,7 +113,7 @@ revisions = Table(
     Column("number", Integer, nullable=False),
     Column("report", Text, nullable=False),
     Column("withdrawal", Boolean, nullable=False),
-    Column("silent", Boolean, nullable=False),
+    Column("patient_id", Text, nullable=False, index=True),
     UniqueConstraint("study_id", "number"),
 )
 
@@ -130,6 +132,7 @@ deliveries = Table(
     Column("planned_at", Double, nullable=False),  # when it was first meant to go
     Column("delivered_at", Double),
     Column("transaction_uid", Text, index=True),  # of Storage Commitment
+    Column("commitment_requests", Integer, nullable=False, default=0),
     *_work("deliveries", "destination"),
     Index(None, "state", "id"),
     sqlite_autoincrement=True,

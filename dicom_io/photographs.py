@@ -86,16 +86,14 @@ def not_for_us(dataset: Dataset) -> str | None:
     if is_own(dataset):
         return "it is one of our own results"
     if sop_class not in PHOTOGRAPH_CLASSES:
-        return (
-            f"it is no photograph but {sop_class.name if sop_class.keyword else 'a private object'}"
-        )
+        return f"its class, {sop_class.name}, is not that of a photograph"
     if tags.text(dataset, "Modality").upper() not in _MODALITIES:
         return "its modality is not photography"
     if not _image_type(dataset).isdisjoint(_OTHER_SUBJECTS):
         return "its image type says that it does not show the fundus"
     if tags.text(dataset, "BodyPartExamined").upper() in _OTHER_BODY_PARTS:
         return "it shows another part of the body"
-    if dataset.get("SamplesPerPixel") == 1 and not _is_palette(dataset):
+    if _is_grey(dataset) and not _from_fundus_camera(dataset):
         # OCT scanners, perimeters and biometers all send grey pictures beside their own data.
         return "it is a grey picture, and only colour photographs are analysed"
     return None
@@ -114,8 +112,13 @@ def _image_type(dataset: Dataset) -> set[str]:
     return {value.upper() for value in tags.texts(dataset, "ImageType")[2:]}
 
 
-def _is_palette(dataset: Dataset) -> bool:
-    return tags.text(dataset, "PhotometricInterpretation") == "PALETTE COLOR"
+def _is_grey(dataset: Dataset) -> bool:
+    return tags.text(dataset, "PhotometricInterpretation").startswith("MONOCHROME")
+
+
+def _from_fundus_camera(dataset: Dataset) -> bool:
+    modes = _image_type(dataset) & {"REDFREE", "FA", "ICG"}
+    return bool(modes) or tags.text(dataset, "Modality") == "XC"
 
 
 def _always_lossy(syntax: UID) -> bool:

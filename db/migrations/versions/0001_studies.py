@@ -66,7 +66,8 @@ def upgrade() -> None:
         sa.Column("reason", sa.Text(), nullable=True),
         sa.Column("findings", sa.Text(), nullable=False),
         sa.Column("model_version", sa.Text(), nullable=True),
-        sa.Column("silent", sa.Boolean(), nullable=False),
+        sa.Column("sending", sa.Text(), nullable=False),
+        sa.Column("closed", sa.Text(), nullable=True),
         sa.Column("received_at", sa.Double(), nullable=False),
         sa.Column("waiting_since", sa.Double(), nullable=True),
         sa.Column("settles_at", sa.Double(), nullable=False),
@@ -89,6 +90,7 @@ def upgrade() -> None:
         postgresql_where=sa.text("due_at IS NOT NULL"),
     )
     op.create_index(op.f("ix_studies_patient_id"), "studies", ["patient_id"], unique=False)
+    op.create_index(op.f("ix_studies_received_at"), "studies", ["received_at"], unique=False)
     op.create_index(op.f("ix_studies_state_id"), "studies", ["state", "id"], unique=False)
     op.create_table(
         "objects",
@@ -104,6 +106,7 @@ def upgrade() -> None:
         sa.Column("clashes", sa.Boolean(), nullable=False),
         sa.Column("sender", sa.Text(), nullable=False),
         sa.Column("from_archive", sa.Boolean(), nullable=False),
+        sa.Column("fetched", sa.Boolean(), nullable=False),
         sa.Column("tags", sa.Text(), nullable=True),
         sa.Column("corrected_tags", sa.Text(), nullable=True),
         sa.Column("route", sa.Text(), nullable=True),
@@ -156,13 +159,14 @@ def upgrade() -> None:
         sa.Column("number", sa.Integer(), nullable=False),
         sa.Column("report", sa.Text(), nullable=False),
         sa.Column("withdrawal", sa.Boolean(), nullable=False),
-        sa.Column("silent", sa.Boolean(), nullable=False),
+        sa.Column("patient_id", sa.Text(), nullable=False),
         sa.ForeignKeyConstraint(
             ["study_id"], ["studies.id"], name=op.f("fk_revisions_study_id"), ondelete="CASCADE"
         ),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_revisions")),
         sa.UniqueConstraint("study_id", "number", name=op.f("uq_revisions_study_id_number")),
     )
+    op.create_index(op.f("ix_revisions_patient_id"), "revisions", ["patient_id"], unique=False)
     op.create_index(op.f("ix_revisions_study_id"), "revisions", ["study_id"], unique=False)
     op.create_table(
         "study_uids",
@@ -186,6 +190,7 @@ def upgrade() -> None:
         sa.Column("planned_at", sa.Double(), nullable=False),
         sa.Column("delivered_at", sa.Double(), nullable=True),
         sa.Column("transaction_uid", sa.Text(), nullable=True),
+        sa.Column("commitment_requests", sa.Integer(), nullable=False),
         sa.Column("due_at", sa.Double(), nullable=True),
         sa.Column("priority", sa.Integer(), nullable=False),
         sa.Column("lease", sa.Text(), nullable=True),
