@@ -32,7 +32,7 @@ class Files:
         """Return the new file's name once it would survive a power cut."""
         if self.free_bytes() < self.reserve_bytes:
             raise NoSpaceError("free disk space is below storage.min_free_mb; make room")
-        name = f"{time.strftime('%Y-%m-%d', time.gmtime())}/{uuid.uuid4().hex}.dcm"
+        name = f"{_day(time.time())}/{uuid.uuid4().hex}.dcm"
         path = self.path(name)
         try:
             if not path.parent.is_dir():
@@ -51,10 +51,15 @@ class Files:
     def remove(self, name: str) -> None:
         self.path(name).unlink(missing_ok=True)
 
-    def days(self) -> Iterator[list[str]]:
-        """The names of all files, a day's at a time."""
+    def days(self, before: float) -> Iterator[list[str]]:
+        """The names of the files of each whole day before a time."""
         for day in sorted(self.root.glob("????-??-??")):
-            yield [f"{day.name}/{path.name}" for path in day.glob("*.dcm")]
+            if day.name < _day(before):
+                yield [f"{day.name}/{path.name}" for path in day.glob("*.dcm")]
+
+
+def _day(seconds: float) -> str:
+    return time.strftime("%Y-%m-%d", time.gmtime(seconds))
 
 
 def sync(path: Path) -> None:

@@ -73,6 +73,7 @@ _TWINS = _ROWS.where(
     objects.c.uid.in_(select(_own.c.uid).where(_own.c.study_id == bindparam("study"))),
     objects.c.study_id != bindparam("study"),
 )
+_STUDY_OF = select(objects.c.study_id).where(objects.c.id == bindparam("row"))
 _INSERT = objects.insert().returning(objects.c.id)
 _UPDATE = objects.update().where(objects.c.id == bindparam("row"))
 
@@ -133,3 +134,8 @@ def delete(tx: Transaction, object_id: int) -> None:
 
 def files_in_use(tx: Transaction, names: Collection[str]) -> set[str]:
     return set(tx.scalars(select(objects.c.file).where(objects.c.file.in_(names))))
+
+
+def study_of(tx: Transaction, object_id: int) -> int:
+    study_id: int = tx.execute(_STUDY_OF, {"row": object_id}).scalar_one()
+    return study_id

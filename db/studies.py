@@ -51,6 +51,7 @@ class StudyRow:
     received_at: float
     waiting_since: float | None
     vouched_at: float
+    priority: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,8 +85,12 @@ _BY_ID = _ROWS.where(studies.c.id == bindparam("study"))
 _BY_UID = _ROWS.join(study_uids).where(study_uids.c.uid == bindparam("uid"))
 _UPDATE = studies.update().where(studies.c.id == bindparam("study"))
 # A study falls due only once its photographs are analysed, so the queue never holds dead wood.
+# Adding "" keeps the planner on the study's index: that of the state grows with a backlog.
 _ANALYSING = exists().where(objects.c.study_id == studies.c.id, objects.c.state + "" == "waiting")
 _SCHEDULE = _UPDATE.values(due_at=case((_ANALYSING, null()), else_=studies.c.settles_at))
+_ADOPT = _UPDATE.values(
+    model_version=func.coalesce(studies.c.model_version, bindparam("version"))
+).returning(studies.c.model_version)
 
 
 def get(tx: Transaction, study_id: int) -> StudyRow:
@@ -148,18 +153,26 @@ def create(tx: Transaction, photograph: Photograph, now: float) -> int:
         "settles_at": now,
     }
     study_id: int = tx.execute(studies.insert().returning(studies.c.id), row).scalar_one()
-    tx.execute(study_uids.insert(), {"uid": photograph.study.uid, "study_id": study_id})
+    alias(tx, study_id, photograph.study.uid)
     return study_id
 
 
-def rename(tx: Transaction, study_id: int, uid: str) -> None:
-    """File the study under the archive's UID. The former one goes on finding it."""
+def alias(tx: Transaction, study_id: int, uid: str) -> None:
     tx.execute(study_uids.insert(), {"uid": uid, "study_id": study_id})
-    update(tx, study_id, uid=uid)
+
+
+def uids(tx: Transaction, study_id: int) -> list[str]:
+    return list(tx.scalars(select(study_uids.c.uid).where(study_uids.c.study_id == study_id)))
 
 
 def update(tx: Transaction, study_id: int, **values: object) -> None:
     tx.execute(_UPDATE, values | {"study": study_id})
+
+
+def adopt_model(tx: Transaction, study_id: int, version: str) -> str:
+    """Return the study's bundle, which is `version` unless it already has one."""
+    adopted: str = tx.execute(_ADOPT, {"study": study_id, "version": version}).scalar_one()
+    return adopted
 
 
 def schedule(tx: Transaction, study_id: int) -> None:

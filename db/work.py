@@ -67,6 +67,11 @@ def _update(step: Step, *, leased: bool) -> Update:
     return statement.where(c.lease == bindparam("token")) if leased else statement
 
 
+@cache
+def _holder(step: Step) -> Select[Any]:
+    return select(step.table.c.lease).where(step.table.c.id == bindparam("row"))
+
+
 _PAUSE = select(outages.c.retry_at).where(outages.c.destination == bindparam("name"))
 
 
@@ -99,7 +104,11 @@ def claim(
     return None
 
 
-def change(tx: Transaction, lease: Lease, **values: object) -> bool:
+def holds(tx: Transaction, lease: Lease) -> bool:
+    return bool(tx.scalar(_holder(lease.step), {"row": lease.id}) == lease.token)
+
+
+def change(tx: Transaction, lease: Lease, /, **values: object) -> bool:
     """Update the row and return True, unless the lease has been lost."""
     values |= {"row": lease.id, "token": lease.token}
     return tx.execute(_update(lease.step, leased=True), values).rowcount == 1
@@ -110,6 +119,6 @@ def renew(tx: Transaction, leases: Collection[Lease], until: float) -> None:
         change(tx, lease, due_at=until)
 
 
-def finish(tx: Transaction, lease: Lease, **values: object) -> bool:
+def finish(tx: Transaction, lease: Lease, /, **values: object) -> bool:
     """Give the row up with its attempts forgiven; pass `due_at` for it to come round again."""
     return change(tx, lease, **{"due_at": None, "lease": None, "attempts": 0} | values)

@@ -1,0 +1,192 @@
+"""Filing what arrives by DICOM. When `store` returns, the object survives any crash."""
+
+import datetime as dt
+import logging
+from dataclasses import dataclass
+
+from clinical.errors import UnreadableError
+from clinical.identity import Identities
+from clinical.patient import Eye
+from clinical.review import Copy, contradict
+from clinical.study import Photograph
+from db import audit, codec, fetches, objects, studies
+from db.database import DatabaseUnavailableError, Transaction
+from db.objects import ObjectRow
+from db.studies import Sending
+from db.work import Priority
+from dicom_io.arrival import Arrival, Origin
+from worker import outbox, routing
+from worker.measurements import devices
+from worker.site import Site
+
+log = logging.getLogger(__name__)
+
+_MOVE_SECONDS = 600  # how long after a C-MOVE request its objects are expected
+
+
+@dataclass(frozen=True)
+class Intake:
+    site: Site
+
+    def store(self, arrival: Arrival, origin: Origin) -> int | None:
+        site, now = self.site, self.site.clock()
+        route = routing.choose(site.settings.routes, arrival, origin, dt.date.fromtimestamp(now))
+        aside = arrival.not_for_us
+        if aside is None and route and not route.analyse:
+            aside = f"the route {route.name!r} says not to analyse it"
+        file = site.files.put(arrival.parts)
+        try:
+            if arrival.may_hold_measurements:
+                aside = self._read_measurements(file, origin)
+            row = {
+                "uid": arrival.uid,
+                "digest": arrival.digest,
+                "file": file,
+                "patient_id": arrival.patient.id,
+                "issuer": arrival.patient.issuer,
+                "sender": origin.calling_ae,
+                "from_archive": any(
+                    a.ae_title == origin.calling_ae for a in site.settings.archives
+                ),
+                "tags": codec.encode(arrival.photograph),
+                "route": codec.encode(routing.recipients(route, site.settings)),
+                "received_at": now,
+            }
+            with site.db.write() as tx:
+                study_id, kept = self._file(tx, arrival, origin, row, aside)
+        except DatabaseUnavailableError:
+            raise  # the commit may have gone through; if not, housekeeping removes the file
+        except BaseException:
+            site.files.remove(file)
+            raise
+        if not kept:
+            site.files.remove(file)
+        site.wake()
+        log.info("received", extra={"study": study_id, "sender": origin.calling_ae, "aside": aside})
+        return study_id
+
+    def released(self, study_ids: set[int]) -> None:
+        at = self.site.clock() + self.site.settings.timing.settle_seconds
+        with self.site.db.write() as tx:
+            for study_id in study_ids:
+                if {row.photograph.eye for row in objects.of_study(tx, study_id)} >= set(Eye):
+                    studies.settle(tx, study_id, at)
+        self.site.wake()
+
+    def committed(self, transaction_uid: str, uids: frozenset[str]) -> None:
+        outbox.confirm(self.site, transaction_uid, uids)
+
+    def _read_measurements(self, file: str, origin: Origin) -> str:
+        try:
+            found = devices.receive(self.site, self.site.files.path(file), origin.issuer)
+        except UnreadableError as error:
+            return f"its measurements were not taken: {error}"
+        return "its measurements were taken" if found else "it holds no measurement that is used"
+
+    def _file(
+        self,
+        tx: Transaction,
+        arrival: Arrival,
+        origin: Origin,
+        row: dict[str, object],
+        aside: str | None,
+    ) -> tuple[int | None, bool]:
+        """Return the study that it joined, and whether its file is needed."""
+        known = objects.with_uid(tx, arrival.uid)
+        fetch = self._fetch_of(tx, arrival, origin)
+        same = next((k for k in known if (k.digest, k.tags) == (row["digest"], row["tags"])), None)
+        if same and (aside or same.state != objects.State.SET_ASIDE):
+            audit.record(tx, "received_again", study_id=same.study_id, actor=origin.calling_ae)
+            return same.study_id, self._again(tx, same, row, fetch)
+        row = row | {"fetched": fetch is not None and not fetch.send}
+        if aside or arrival.photograph is None:
+            objects.add(tx, **row, state=objects.State.SET_ASIDE, reason=aside)
+            audit.record(tx, "set_aside", aside or "", actor=origin.calling_ae)
+            return None, True
+        copy = Copy(photograph=arrival.photograph, digest=arrival.digest, received_at=0)
+        priority = Priority.BULK if fetch else Priority.LIVE
+        study_id, values = admit(tx, self.site, copy, known, bool(row["from_archive"]), priority)
+        objects.add(tx, **row, **values)
+        expect(tx, self.site, study_id, priority)
+        detail = "other content under a known UID" if values["clashes"] else ""
+        audit.record(tx, "received", detail, study_id=study_id, actor=origin.calling_ae)
+        return study_id, True
+
+    def _again(
+        self, tx: Transaction, same: ObjectRow, row: dict[str, object], fetch: fetches.Fetch | None
+    ) -> bool:
+        """A resent object changes nothing, unless it can heal something."""
+        now = self.site.clock()
+        restores = same.file is None or not self.site.files.path(same.file).exists()
+        if restores:
+            objects.update(tx, same.id, file=row["file"])
+        if same.study_id is not None and same.state == objects.State.PARKED:
+            objects.update(tx, same.id, **objects.waiting(now, Priority.LIVE))
+            studies.touch(tx, same.study_id, now)
+        if same.study_id is not None and same.fetched and (fetch is None or fetch.send):
+            objects.update(tx, same.id, fetched=False, route=row["route"])
+            studies.touch(tx, same.study_id, now, sending=Sending.ALWAYS)
+        return restores
+
+    def _fetch_of(self, tx: Transaction, arrival: Arrival, origin: Origin) -> fetches.Fetch | None:
+        """The request that this object answers, if `opticdisc fetch` asked for it."""
+        photograph, now = arrival.photograph, self.site.clock()
+        fetch = fetches.get(tx, photograph.study.uid) if photograph else None
+        if not photograph or not fetch or fetch.done or fetch.asked_at < now - _MOVE_SECONDS:
+            return None
+        # Not every archive names the originator, but a live photograph is one of today.
+        ours = origin.move_originator == self.site.settings.dicom.ae_title
+        return fetch if ours or photograph.date != dt.date.fromtimestamp(now) else None
+
+
+def admit(
+    tx: Transaction,
+    site: Site,
+    copy: Copy,
+    known: list[ObjectRow],
+    from_archive: bool,
+    priority: Priority,
+) -> tuple[int, dict[str, object]]:
+    """Find or make the photograph's study, and return it with the values for the object's row."""
+    photograph, now = copy.photograph, site.clock()
+    known = [row for row in known if row.study_id is not None]
+    identities = Identities(aliases=site.settings.issuer_aliases)
+    study = studies.find(tx, photograph.study.uid)
+    study_id = study.id if study else None
+    for row in known:
+        assert row.study_id is not None
+        if not (row.counts and row.copy.may_be_same_picture(copy)) or row.study_id == study_id:
+            continue
+        if contradict(row.photograph, photograph, identities):
+            studies.touch(tx, row.study_id, now, delay=site.settings.timing.settle_seconds)
+        elif _filed_by_archive(row, photograph, from_archive):
+            if study_id is None:
+                studies.alias(tx, row.study_id, photograph.study.uid)
+            study_id = row.study_id
+        elif study_id is None:
+            study_id = row.study_id
+            studies.alias(tx, study_id, photograph.study.uid)
+            studies.update(tx, study_id, uid=photograph.study.uid)
+        else:
+            # The archive has gathered it into a study that is known already.
+            objects.update(tx, row.id, study_id=study_id)
+            studies.touch(tx, row.study_id, now, delay=site.settings.timing.quiet_seconds)
+    if study_id is None:
+        study_id = studies.create(tx, photograph, now)
+    clashes = any(not row.copy.may_be_same_picture(copy) for row in known)
+    return study_id, {"study_id": study_id, "clashes": clashes} | objects.waiting(now, priority)
+
+
+def expect(tx: Transaction, site: Site, study_id: int, priority: Priority) -> None:
+    """A photograph has joined the study, so its quiet period starts anew."""
+    now = site.clock()
+    studies.touch(tx, study_id, now, delay=site.settings.timing.quiet_seconds, priority=priority)
+    studies.update(tx, study_id, received_at=now)
+
+
+def _filed_by_archive(known: ObjectRow, new: Photograph, from_archive: bool) -> bool:
+    """Whether the known copy has the archive's study UID. Without a sign, the later one has."""
+    if known.photograph.study.uid in new.former_study_uids:
+        return False
+    rewritten = new.study.uid in known.photograph.former_study_uids
+    return rewritten or (known.from_archive and not from_archive)
