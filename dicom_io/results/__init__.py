@@ -1,0 +1,1 @@
+"""A report as DICOM objects: SR, Encapsulated PDF, Secondary Capture and Segmentation."""
