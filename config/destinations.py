@@ -7,7 +7,7 @@ from pydantic import Field, field_validator
 from clinical import PRODUCT
 from clinical.assessment import Finding
 from clinical.measurements import ExamKind, Measurement
-from config.base import AeTitle, Port, Seconds, Section, Tls
+from config.base import AeTitle, ConfiguredPath, Port, Seconds, Section, Tls
 
 # Written to the message as it is, so ^ separates components.
 Hl7Field = Annotated[str, Field(pattern=r"^[ -\[\]-{}]*$")]
@@ -36,6 +36,7 @@ class _Destination(Section):
     wait_for: tuple[ExamKind, ...] = ()  # exams that the first result waits for
     wait_for_seconds: Seconds = 3600
     paper: Literal["a4", "letter"] = "a4"
+    fonts: tuple[ConfiguredPath, ...] = ()  # for names in scripts that the built-in fonts lack
 
 
 class DicomDestination(_Destination):

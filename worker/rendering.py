@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,9 +10,10 @@ from numpy.typing import NDArray
 from clinical.report import Report
 from clinical.study import Photograph
 from config.destinations import Destination, Hl7Destination
-from dicom_io.results import sr
+from dicom_io.results import segmentation, sr, summary
 from dicom_io.results.edition import Edition
 from hl7_io import oru
+from worker.drawing import page
 
 
 @dataclass(frozen=True)
@@ -28,8 +30,33 @@ def render(
     pixels: Callable[[Photograph], NDArray[np.uint8] | None],
 ) -> list[Output]:
     """`previous` is the last report that this destination got, which this one supersedes."""
+    pdf = cache(lambda: page.draw(report, previous, destination, pixels))
     if isinstance(destination, Hl7Destination):
-        message = oru.build(report, previous, destination)
+        message = oru.build(report, previous, destination, pdf() if destination.pdf else None)
         return [Output("oru", oru.control_id(report, destination), message)]
     edition = Edition(report, previous, destination)
-    return [Output("sr", edition.instance_uid("sr"), sr.build(edition))]
+    builders: dict[str, Callable[[], bytes]] = {
+        "sr": lambda: sr.build(edition),
+        "pdf": lambda: summary.encapsulated_pdf(edition, pdf()),
+        "sc": lambda: summary.secondary_capture(edition, page.picture(pdf())),
+    }
+    outputs = []
+    for kind in dict.fromkeys(destination.outputs):
+        if kind == "seg":
+            outputs += _segmentations(edition)
+        else:
+            outputs.append(Output(kind, edition.instance_uid(kind), builders[kind]()))
+    return outputs
+
+
+def _segmentations(edition: Edition) -> list[Output]:
+    # A withdrawal answers what the destination really holds.
+    report = (edition.withdrawn and edition.previous) or edition.report
+    return [
+        Output(
+            "seg",
+            edition.instance_uid("seg", eye.photograph.uid),
+            segmentation.build(edition, eye, number),
+        )
+        for number, eye in enumerate(segmentation.segmented(report), 1)
+    ]

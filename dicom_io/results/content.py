@@ -20,8 +20,9 @@ from pydicom.sr.coding import Code
 from pydicom.tag import Tag
 
 from clinical.assessment import Point
+from clinical.study import Photograph
 from clinical.wording import plain
-from dicom_io.results.edition import CHARACTER_SET, put
+from dicom_io.results.edition import CHARACTER_SET, cite
 
 Item = NewType("Item", bytes)  # explicit VR, little endian
 
@@ -57,11 +58,11 @@ def container(name: Code, children: Iterable[Item], template: str | None = None)
     return _parent(_leaf(sr.ContainerContentItem, CONTAINS, name, False, template), list(children))
 
 
-def image(name: Code, source: Dataset) -> Item:
+def image(name: Code, source: Photograph) -> Item:
     return _encode(_image(name, source, CONTAINS))
 
 
-def outline(name: Code, points: Sequence[Point], source: Dataset, image_name: Code) -> Item:
+def outline(name: Code, points: Sequence[Point], source: Photograph, image_name: Code) -> Item:
     # DICOM puts 0, 0 at the first pixel's corner, and closes a polyline by repeating its start.
     corners = np.array([*points, points[0]], dtype=float) + 0.5
     item = sr.ScoordContentItem(name, "POLYLINE", corners, relationship_type=CONTAINS)
@@ -79,9 +80,10 @@ def attach(document: Dataset, children: Iterable[Item]) -> None:
     document.set_original_encoding(False, True, ["UTF8"])
 
 
-def _image(name: Code, source: Dataset, relationship: str) -> Dataset:
-    item = sr.ImageContentItem(name, source.SOPClassUID, "0", relationship_type=relationship)
-    put(item.ReferencedSOPSequence[0], ReferencedSOPInstanceUID=source.SOPInstanceUID)
+def _image(name: Code, source: Photograph, relationship: str) -> Dataset:
+    # highdicom's own reference would insist on a valid UID.
+    item = sr.ContentItem("IMAGE", name, relationship)
+    item.ReferencedSOPSequence = [cite(source)]
     return item
 
 

@@ -3,10 +3,12 @@
 import datetime as dt
 import re
 import uuid
+from collections.abc import Iterable
 from dataclasses import dataclass
 from io import BytesIO
 from typing import Any, Self
 
+from highdicom.sr import CodedConcept
 from pydicom import config
 from pydicom.datadict import dictionary_VR
 from pydicom.dataelem import DataElement
@@ -18,6 +20,7 @@ from clinical.report import Report
 from clinical.study import Photograph
 from clinical.wording import plain
 from config.destinations import DicomDestination
+from dicom_io.results import codes
 
 CHARACTER_SET = "ISO_IR 192"
 _SERIES = {  # number, description
@@ -46,6 +49,21 @@ def put(dataset: Dataset, **values: object) -> Dataset:
             DataElement(keyword, dictionary_VR(keyword), value, validation_mode=config.IGNORE)
         )
     return dataset
+
+
+def cite(photograph: Photograph) -> Dataset:
+    return put(
+        Dataset(),
+        ReferencedSOPClassUID=source_uid(photograph.sop_class or VLPhotographicImageStorage),
+        ReferencedSOPInstanceUID=source_uid(photograph.uid),
+    )
+
+
+def restore_classes(dataset: Dataset, photographs: Iterable[Photograph]) -> None:
+    true = {item.ReferencedSOPInstanceUID: item for item in map(cite, photographs)}
+    for element in dataset.iterall():
+        for item in element.value if element.VR == "SQ" else ():
+            item.update(true.get(item.get("ReferencedSOPInstanceUID"), {}))
 
 
 def fitted(text: str, size: int) -> str:
@@ -94,20 +112,20 @@ class Edition:
             "specific_character_set": CHARACTER_SET,
         }
 
-    def source(self, photograph: Photograph) -> Dataset:
-        """A photograph as highdicom wants to see it. The patient is left to `encode`."""
+    def stand_in(self, photograph: Photograph) -> Dataset:
+        """A source image for highdicom, which would ask much more of a multi-frame class.
+
+        `restore_classes` puts the true class back, and `encode` adds the patient.
+        """
         return put(
             Dataset(),
-            SOPClassUID=source_uid(photograph.sop_class or VLPhotographicImageStorage),
+            SOPClassUID=VLPhotographicImageStorage,
             SOPInstanceUID=source_uid(photograph.uid),
             SeriesInstanceUID=source_uid(photograph.series_uid),
             StudyInstanceUID=source_uid(self.report.study.uid),
             **dict.fromkeys(("PatientID", "PatientName", "PatientBirthDate", "PatientSex")),
             **dict.fromkeys(("AccessionNumber", "StudyID", "StudyDate", "StudyTime")),
         )
-
-    def evidence(self) -> list[Dataset]:
-        return [self.source(eye.photograph) for eye in self.report.eyes]
 
     def reference(self, kind: str, sop_class: str, part: str = "") -> Dataset:
         return put(
@@ -127,6 +145,13 @@ class Edition:
             document.PredecessorDocumentsSequence = [
                 put(Dataset(), StudyInstanceUID=study, ReferencedSeriesSequence=[series])
             ]
+
+    def cite_replaced_image(self, image: Dataset, kind: str, part: str = "") -> None:
+        """Images have no predecessors in DICOM, so this is a reference with a purpose."""
+        if before := self.predecessor:
+            reference = before.reference(kind, image.SOPClassUID, part)
+            reference.PurposeOfReferenceCodeSequence = [CodedConcept.from_code(codes.REPLACED)]
+            image.ReferencedInstanceSequence = [reference]
 
     def stamp(self, dataset: Dataset) -> None:
         """Identifiers stay as they came, even over-long: a shortened one could be another's."""

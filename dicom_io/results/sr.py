@@ -1,18 +1,18 @@
 """A report as a TID 1500 Measurement Report."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from highdicom import sr
-from pydicom.dataset import Dataset
 from pydicom.sr.coding import Code
 
 from clinical import PRODUCT, VERSION, wording
 from clinical.assessment import Finding, Point
 from clinical.measurements import RATIO, Exam
 from clinical.report import EyeReport, Report, figure
+from clinical.study import Photograph
 from dicom_io.results import codes, content
 from dicom_io.results.content import CONTEXT, MODIFIER, Item
-from dicom_io.results.edition import Edition, derived_uid
+from dicom_io.results.edition import Edition, derived_uid, restore_classes
 
 _CLASSES = {"comprehensive-3d": sr.Comprehensive3DSR, "comprehensive": sr.ComprehensiveSR}
 _MOST_POINTS = 256  # of an outline; Graphic Data holds 64 kB
@@ -20,20 +20,21 @@ _MOST_POINTS = 256  # of an outline; Graphic Data holds 64 kB
 
 def build(edition: Edition) -> bytes:
     report = edition.report
-    sources = edition.evidence()
+    photographs = [eye.photograph for eye in report.eyes]
     root = sr.ContainerContentItem(codes.REPORT, is_content_continuous=False, template_id="1500")
     root.ContentSequence = []
     document = _CLASSES[edition.destination.sr_class](
-        evidence=sources,
+        evidence=[edition.stand_in(photograph) for photograph in photographs],
         content=root,
         is_complete=True,
         coding_schemes=[codes.private_scheme()],
         **edition.header("sr"),
     )
+    restore_classes(document, photographs)
     edition.cite_predecessor(document, "sr")
     items = list(_context())
-    if not edition.withdrawn and report.eyes:
-        groups = (g for pair in zip(report.eyes, sources, strict=True) for g in _eye(report, *pair))
+    if not edition.withdrawn:
+        groups = (group for eye in report.eyes for group in _eye(report, eye))
         items.append(content.container(codes.MEASUREMENTS, [*_algorithm(report), *groups]))
     items.append(content.container(codes.EVALUATIONS, _summary(edition)))
     content.attach(document, items)
@@ -62,8 +63,8 @@ def _summary(edition: Edition) -> Iterator[Item]:
         yield content.text(codes.SUMMARY, line)
 
 
-def _eye(report: Report, eye: EyeReport, source: Dataset) -> Iterator[Item]:
-    yield _group(report, eye, "assessment", _assessment(eye, source))
+def _eye(report: Report, eye: EyeReport) -> Iterator[Item]:
+    yield _group(report, eye, "assessment", _assessment(eye))
     if eye.assessment is None or eye.disc is None:
         return
     for name, structure, points in (
@@ -71,7 +72,7 @@ def _eye(report: Report, eye: EyeReport, source: Dataset) -> Iterator[Item]:
         ("cup", codes.CUP, eye.disc.cup_contour),
     ):
         if len(points) >= 3:
-            yield _group(report, eye, name, [_outline(points, source)], structure)
+            yield _group(report, eye, name, [_outline(points, eye.photograph)], structure)
     for exam in eye.join.used:
         yield _group(report, eye, exam.kind.label, _exam(exam))
 
@@ -80,7 +81,7 @@ def _group(
     report: Report,
     eye: EyeReport,
     name: str,
-    items: Iterator[Item] | list[Item],
+    items: Iterable[Item],
     outlined: Code | None = None,
 ) -> Item:
     """TID 1501, or TID 1410 for an outline. Its tracking UID is the same in every revision."""
@@ -95,8 +96,8 @@ def _group(
     return content.container(codes.GROUP, [*head, *items], "1410" if outlined else "1501")
 
 
-def _assessment(eye: EyeReport, source: Dataset) -> Iterator[Item]:
-    yield content.image(codes.SOURCE, source)
+def _assessment(eye: EyeReport) -> Iterator[Item]:
+    yield content.image(codes.SOURCE, eye.photograph)
     for warning in wording.warnings(eye):
         yield content.text(codes.WARNING, warning)
     if eye.assessment is None or eye.disc is None:
@@ -113,7 +114,7 @@ def _assessment(eye: EyeReport, source: Dataset) -> Iterator[Item]:
     yield content.number(codes.EXAMS_USED, str(len(eye.join.used)), codes.NO_UNITS)
 
 
-def _outline(points: Sequence[Point], source: Dataset) -> Item:
+def _outline(points: Sequence[Point], source: Photograph) -> Item:
     step = -(-len(points) // _MOST_POINTS)
     return content.outline(codes.REGION, points[::step], source, codes.SOURCE)
 
