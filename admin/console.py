@@ -77,3 +77,13 @@ def progress() -> "Progress":
         redirect_stdout=sys.stdout.isatty(),
         disable=not sys.stderr.isatty(),
     )
+
+
+def print_records(
+    keys: Sequence[str], rows: Iterable[Sequence[object]], as_json: bool, empty: str
+) -> None:
+    """The same columns for people and for scripts."""
+    if not as_json:
+        return print_table([key.replace("_", " ").capitalize() for key in keys], rows, empty)
+    for row in rows:
+        print_json(dict(zip(keys, row, strict=True)))

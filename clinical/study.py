@@ -2,9 +2,19 @@
 
 import datetime as dt
 from dataclasses import dataclass
+from enum import StrEnum
 
 from clinical.assessment import Refusal
 from clinical.patient import Eye, Patient
+
+
+class StudyState(StrEnum):
+    WAITING = "waiting"
+    REPORTED = "reported"
+    HELD = "held"  # its identity needs a person
+    PARKED = "parked"  # it kept failing
+    RETRACTED = "retracted"
+    DISMISSED = "dismissed"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -27,6 +27,7 @@ from config.models import Decision, Quality
 from config.routes import Route
 
 MEGABYTE = 1_000_000
+TEMPLATE = Path(__file__).with_name("template.toml")
 
 
 class ConfigurationError(PermanentError):
@@ -156,16 +157,16 @@ def load(path: Path | None = None) -> Settings:
     )
     folder = path.absolute().parent if path else Path.cwd()
     try:
-        return Settings.model_validate(_overlay(values, environment()), context={"folder": folder})
+        return Settings.model_validate(overlay(values, environment()), context={"folder": folder})
     except ValidationError as error:
         problems = "".join(f"\n  {_explain(problem)}" for problem in error.errors())
         raise ConfigurationError(f"{path or 'the environment'} needs mending:{problems}") from None
 
 
-def _overlay(base: Any, top: Any) -> Any:
+def overlay(base: Any, top: Any) -> Any:
     if not (isinstance(base, dict) and isinstance(top, dict)):
         return top
-    return base | {key: _overlay(base.get(key), value) for key, value in top.items()}
+    return base | {key: overlay(base.get(key), value) for key, value in top.items()}
 
 
 def _explain(problem: Any) -> str:

@@ -1,6 +1,7 @@
 """Studies that are being, or have been, pulled from an archive."""
 
 from dataclasses import dataclass
+from enum import StrEnum
 
 from sqlalchemy import bindparam, select
 
@@ -8,10 +9,16 @@ from db.database import Transaction
 from db.tables import fetches
 
 
+class Purpose(StrEnum):
+    KEEP = "keep"  # analyse it and tell nobody
+    REPORT = "report"
+    RESTORE = "restore"  # only give back the pixels that retention has cleared
+
+
 @dataclass(frozen=True)
 class Fetch:
     study_uid: str
-    send: bool
+    purpose: str
     asked_at: float
     done: bool
 

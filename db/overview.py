@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from sqlalchemy import case, func, select
 
+from clinical.study import StudyState
 from db import deliveries as outbox
 from db.database import Transaction
-from db.studies import State
 from db.tables import audit, deliveries, objects, studies
 from db.work import Priority
 
@@ -46,20 +46,20 @@ class Activity:
 
 def overview(tx: Transaction, destinations: Sequence[str], now: float) -> Overview:
     s, o = studies.c, objects.c
-    open_states = s.state.in_((State.WAITING, State.HELD, State.PARKED))
+    open_states = s.state.in_((StudyState.WAITING, StudyState.HELD, StudyState.PARKED))
     by_state = select(s.state, func.count(), func.min(s.waiting_since)).where(open_states)
     states = {row[0]: row for row in tx.execute(by_state.group_by(s.state))}
-    counts = {state: states[state][1] if state in states else 0 for state in State}
+    counts = {state: states[state][1] if state in states else 0 for state in StudyState}
     live = select(func.min(s.waiting_since)).where(
-        s.state == State.WAITING, s.priority == int(Priority.LIVE)
+        s.state == StudyState.WAITING, s.priority == int(Priority.LIVE)
     )
     return Overview(
         photographs_waiting=tx.scalar(select(func.count()).where(o.state == "waiting")) or 0,
-        studies_waiting=counts[State.WAITING],
-        oldest_waiting_since=states[State.WAITING][2] if counts[State.WAITING] else None,
+        studies_waiting=counts[StudyState.WAITING],
+        oldest_waiting_since=states[StudyState.WAITING][2] if counts[StudyState.WAITING] else None,
         live_waiting_since=tx.scalar(live),
-        held=counts[State.HELD],
-        parked=counts[State.PARKED],
+        held=counts[StudyState.HELD],
+        parked=counts[StudyState.PARKED],
         uid_clashes=tx.scalar(select(func.count()).where(o.clashes)) or 0,
         destinations=_queues(tx, destinations, now),
     )
@@ -94,3 +94,8 @@ def activity(tx: Transaction, since: float) -> list[Activity]:
     return [
         Activity(*row) for row in tx.execute(query.where(a.seconds.is_not(None)).group_by(*keys))
     ]
+
+
+def bulk_waiting(tx: Transaction) -> int:
+    waiting = studies.c.state == StudyState.WAITING, studies.c.priority == int(Priority.BULK)
+    return tx.scalar(select(func.count()).where(*waiting)) or 0

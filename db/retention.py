@@ -2,10 +2,10 @@
 
 from sqlalchemy import ColumnElement, and_, exists, select
 
+from clinical.study import StudyState
 from db import deliveries as outbox
 from db.database import Transaction
 from db.objects import State as ObjectState
-from db.studies import State
 from db.tables import deliveries, objects, outputs, studies
 
 _BATCH = 200
@@ -15,7 +15,7 @@ def _finished(before: float) -> list[ColumnElement[bool]]:
     owed = exists().where(
         deliveries.c.study_id == studies.c.id, (deliveries.c.state + "").in_(outbox.OPEN)
     )
-    done = (State.REPORTED, State.RETRACTED, State.DISMISSED)
+    done = (StudyState.REPORTED, StudyState.RETRACTED, StudyState.DISMISSED)
     return [(studies.c.state + "").in_(done), studies.c.received_at < before, ~owed]
 
 

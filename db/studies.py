@@ -11,19 +11,10 @@ from sqlalchemy import ColumnElement, Select, bindparam, case, exists, func, nul
 from clinical.assessment import Finding
 from clinical.errors import PermanentError
 from clinical.patient import PatientId
-from clinical.study import Photograph
+from clinical.study import Photograph, StudyState
 from db.database import Transaction
 from db.tables import objects, studies, study_uids
 from db.work import Priority
-
-
-class State(StrEnum):
-    WAITING = "waiting"
-    REPORTED = "reported"
-    HELD = "held"  # its identity needs a person
-    PARKED = "parked"  # it kept failing
-    RETRACTED = "retracted"
-    DISMISSED = "dismissed"
 
 
 class Sending(StrEnum):
@@ -54,16 +45,17 @@ class StudyRow:
     priority: int
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Filter:
     uids: Collection[str] = ()
     patient_id: str | None = None
     accession: str | None = None
     since: dt.date | None = None
     until: dt.date | None = None
-    state: State | None = None
+    state: StudyState | None = None
     finding: Finding | None = None
     model_version: str | None = None
+    closed_too: bool = True  # retracted and dismissed ones
 
     def conditions(self) -> Iterator[ColumnElement[bool]]:
         c = studies.c
@@ -72,6 +64,8 @@ class Filter:
         for name in ("patient_id", "accession", "state", "model_version"):
             if (value := getattr(self, name)) is not None:
                 yield c[name] == value
+        if not self.closed_too:
+            yield c.state.not_in((StudyState.RETRACTED, StudyState.DISMISSED))
         if self.since:
             yield c.date >= self.since
         if self.until:
@@ -147,7 +141,7 @@ def create(tx: Transaction, photograph: Photograph, now: float) -> int:
         "issuer": photograph.patient.issuer,
         "accession": photograph.study.accession,
         "date": photograph.study.date or photograph.date,
-        "state": State.WAITING,
+        "state": StudyState.WAITING,
         "sending": Sending.CHANGES,
         "received_at": now,
         "settles_at": now,
@@ -182,7 +176,7 @@ def schedule(tx: Transaction, study_id: int) -> None:
 def _touching(*conditions: ColumnElement[bool]) -> Any:
     """Live work is never demoted, and a pending send is never silenced."""
     c, priority, now = studies.c, bindparam("rank"), bindparam("now")
-    waiting = c.state == State.WAITING
+    waiting = c.state == StudyState.WAITING
     sending = case(
         (c.sending == Sending.ALWAYS, c.sending),
         (waiting & (bindparam("send") == Sending.NOTHING), c.sending),
@@ -194,7 +188,7 @@ def _touching(*conditions: ColumnElement[bool]) -> Any:
         studies.update()
         .where(*conditions)
         .values(
-            state=State.WAITING,
+            state=StudyState.WAITING,
             priority=case((waiting & (c.priority < priority), c.priority), else_=priority),
             sending=sending,
             waiting_since=func.coalesce(c.waiting_since, now),
@@ -234,14 +228,14 @@ def touch_patients(
     c = studies.c
     conditions = [c.patient_id.in_(patient_ids), c.closed.is_(None)]
     if received_since is not None:
-        conditions.append(or_(c.received_at >= received_since, c.state == State.WAITING))
+        conditions.append(or_(c.received_at >= received_since, c.state == StudyState.WAITING))
     values = {"now": now, "at": now, "rank": int(Priority.LIVE), "send": str(Sending.CHANGES)}
     tx.execute(_touching(*conditions), values)
 
 
 def settle(tx: Transaction, study_id: int, at: float) -> None:
     """The sender has finished, so the quiet period may end early."""
-    waiting = (studies.c.state == State.WAITING) & studies.c.lease.is_(None)
+    waiting = (studies.c.state == StudyState.WAITING) & studies.c.lease.is_(None)
     early = _UPDATE.where(waiting, studies.c.settles_at > at)
     if tx.execute(early, {"study": study_id, "settles_at": at}).rowcount:
         schedule(tx, study_id)

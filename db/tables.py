@@ -186,7 +186,7 @@ fetches = Table(
     "fetches",
     metadata,
     Column("study_uid", Text, primary_key=True),
-    Column("send", Boolean, nullable=False),
+    Column("purpose", Text, nullable=False),
     Column("asked_at", Double, nullable=False),
     Column("done", Boolean, nullable=False),
 )

@@ -13,6 +13,8 @@ from clinical.study import Photograph, Study
 from dicom_io import tags
 from dicom_io.classes import PHOTOGRAPH_CLASSES
 
+OWN_RESULT = "it is one of our own results"
+
 _MODALITIES = {"OP", "XC", "OT", "SC", ""}
 _OTHER_BODY_PARTS = {
     "ABDOMEN",
@@ -84,7 +86,7 @@ def not_for_us(dataset: Dataset) -> str | None:
     """Why the object should cause no report at all."""
     sop_class = UID(tags.text(dataset, "SOPClassUID"))
     if is_own(dataset):
-        return "it is one of our own results"
+        return OWN_RESULT
     if sop_class not in PHOTOGRAPH_CLASSES:
         return f"its class, {sop_class.name}, is not that of a photograph"
     if tags.text(dataset, "Modality").upper() not in _MODALITIES:

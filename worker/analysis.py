@@ -1,14 +1,21 @@
 """Step 1: one photograph through the quality checks and the networks."""
 
+import hashlib
 import logging
 import time
+from contextlib import suppress
 from functools import lru_cache
 
+import numpy as np
 from models.image_stage import ImageStage
+from numpy.typing import NDArray
 
+from clinical import VERSION
 from clinical.assessment import Disc, Refusal
 from clinical.errors import PermanentError, RetriableError, UnreadableError
-from clinical.review import UNREADABLE
+from clinical.identity import Identities
+from clinical.review import UNREADABLE, contradict
+from clinical.study import Photograph
 from db import audit, codec, objects, studies, work
 from db.database import Transaction
 from db.objects import ObjectRow
@@ -30,6 +37,28 @@ def read(site: Site, stage: ImageStage, row: ObjectRow) -> Disc | Refusal:
         return stage.analyse(decode(site.files.path(row.file)))
     except UnreadableError as error:
         return Refusal(UNREADABLE, f"The photograph could not be analysed: {error}.")
+
+
+def pixels_of(site: Site, photograph: Photograph) -> NDArray[np.uint8] | None:
+    """Of the copy that the report rests on, since its contours would not fit other content."""
+    with site.db.read() as tx:
+        rows = [row for row in objects.with_uid(tx, photograph.uid) if row.counts]
+    copies = [
+        r
+        for r in rows
+        if r.copy.readable and not contradict(r.photograph, photograph, Identities())
+    ]
+    for row in copies:
+        if row.file and row.copy.may_be_same_picture(copies[0].copy):
+            with suppress(UnreadableError, FileNotFoundError):
+                return decode(site.files.path(row.file))
+    return None
+
+
+def fingerprint(site: Site, bundle: Bundle) -> str:
+    """Of all that an outcome depends on; while it holds, the networks need not run again."""
+    parts = (VERSION, bundle.image_hash, site.settings.quality.model_dump_json())
+    return hashlib.sha256(" ".join(parts).encode()).hexdigest()[:32]
 
 
 def bundle_for(site: Site, version: str) -> Bundle:
@@ -62,7 +91,7 @@ class Analyst:
             "state": objects.State.ANALYSED,
             "reason": outcome.cause if isinstance(outcome, Refusal) else None,
             "outcome": codec.encode(outcome),
-            "analysed_with": bundle_for(site, version).image_hash,
+            "analysed_with": fingerprint(site, bundle_for(site, version)),
         }
         with site.db.write() as tx:
             if not work.holds(tx, lease):

@@ -10,9 +10,10 @@ from functools import lru_cache
 from clinical.errors import RetriableError
 from clinical.report import Report
 from clinical.review import may_be_same_patient
+from clinical.study import StudyState
 from db import audit, revisions, studies, work
 from db.database import Transaction
-from db.studies import Sending, State
+from db.studies import Sending
 from db.work import Lease, Priority
 from models.hybrid import Hybrid
 from worker import outbox
@@ -69,7 +70,7 @@ class Assessor:
         self._commit(lease, case, self._draft(case, notes), started)
 
     def give_up(self, tx: Transaction, lease: Lease, reason: str) -> None:
-        _stop(tx, lease, State.PARKED, reason)
+        _stop(tx, lease, StudyState.PARKED, reason)
 
     def rest(self) -> None:
         """Its boosters stay loaded."""
@@ -100,7 +101,7 @@ class Assessor:
     def _commit(self, lease: Lease, case: Case, report: Report, started: float) -> None:
         site, latest, sending = self.site, case.latest, case.row.sending
         values = {
-            "state": State.REPORTED,
+            "state": StudyState.REPORTED,
             "patient_id": report.patient.id,
             "issuer": report.patient.issuer,
             "accession": report.study.accession,
@@ -117,7 +118,7 @@ class Assessor:
                 latest = revisions.add(tx, lease.id, report)
             if sending == Sending.ALWAYS or (changed and sending == Sending.CHANGES):
                 outbox.plan(tx, site, case, latest, at_once=sending == Sending.ALWAYS)
-            if changed or case.row.state == State.WAITING:
+            if changed or case.row.state == StudyState.WAITING:
                 detail = f"revision {report.revision}" if changed else "no change"
                 seconds = time.monotonic() - started
                 audit.record(tx, "assessed", detail, study_id=lease.id, seconds=seconds)
@@ -137,7 +138,7 @@ class Assessor:
 
     def _close(self, lease: Lease, case: Case) -> None:
         """No photograph is left, so whatever was reported is taken back."""
-        state = State.RETRACTED if case.latest else State.DISMISSED
+        state = StudyState.RETRACTED if case.latest else StudyState.DISMISSED
         why = case.row.closed or "its photographs belong to another study"
         with self.site.db.write() as tx:
             values = _SETTLED | {"state": state, "reason": why, "findings": ""}
@@ -163,10 +164,10 @@ class Assessor:
         return dt.datetime.fromtimestamp(int(self.site.clock())).astimezone()
 
 
-def _stop(tx: Transaction, lease: Lease, state: State, reason: str) -> None:
+def _stop(tx: Transaction, lease: Lease, state: StudyState, reason: str) -> None:
     """Nothing more goes out until a person has acted; then whatever is owed goes."""
     if work.finish(tx, lease, state=state, reason=reason, waiting_since=None):
-        if state == State.HELD and outbox.recall(tx, lease.id):
+        if state == StudyState.HELD and outbox.recall(tx, lease.id):
             studies.update(tx, lease.id, sending=Sending.ALWAYS)
         audit.record(tx, state, study_id=lease.id)
         log.warning(state.value, extra={"study": lease.id, "reason": reason})

@@ -5,8 +5,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
-from db.measurements import store
-
 from clinical import review
 from clinical.assessment import Disc, Finding
 from clinical.identity import Identities
@@ -15,13 +13,14 @@ from clinical.measurements import Exam
 from clinical.patient import Patient
 from clinical.report import EarlierResult, EyeReport
 from clinical.review import Copy
-from clinical.study import Study
+from clinical.study import Study, StudyState
 from config.settings import Settings
 from db import objects, revisions, studies
 from db.database import Transaction
+from db.measurements import store
 from db.objects import ObjectRow
 from db.revisions import Revision
-from db.studies import State, StudyRow
+from db.studies import StudyRow
 
 if TYPE_CHECKING:
     from models.hybrid import Hybrid
@@ -86,19 +85,22 @@ class Case:
         best = max(described, key=lambda study: (study.uid == self.row.uid, bool(study.accession)))
         return replace(best, uid=self.row.uid)
 
-    def obstacle(self) -> tuple[State, str] | None:
+    def obstacle(self) -> tuple[StudyState, str] | None:
         """Why there can be no report until a person acts."""
         if self.row.closed:
-            return State.HELD, "a photograph came after it was closed; `studies release` takes it"
+            return (
+                StudyState.HELD,
+                "a photograph came after it was closed; `studies release` takes it",
+            )
         copies, elsewhere = ([item.copy for item in rows] for rows in (self.objects, self.twins))
         if reason := review.hold_reason(
             copies, elsewhere, self.chart.identities, self.row.vouched_at
         ):
-            return State.HELD, reason
+            return StudyState.HELD, reason
         unanalysed = {image.photograph.uid for image in self.images if image.outcome is None}
         for item in self.objects:
             if item.uid in unanalysed:
-                return State.PARKED, f"image {item.uid}: {item.reason}"
+                return StudyState.PARKED, f"image {item.uid}: {item.reason}"
         return None
 
     def join(self, image: Copy) -> Join:
@@ -132,7 +134,7 @@ class Case:
         visits = [
             (row.date, row.id)
             for row in studies.of_patients(tx, self.chart.ids)
-            if row.state == State.REPORTED and row.date and day and row.date < day
+            if row.state == StudyState.REPORTED and row.date and day and row.date < day
         ]
         latest = (
             revisions.latest(tx, row) for _, row in sorted(visits)[: -_EARLIER_VISITS - 1 : -1]

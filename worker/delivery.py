@@ -3,27 +3,23 @@
 import logging
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
-from numpy.typing import NDArray
-
-from clinical.errors import PermanentError, RetriableError, UnreachableError, UnreadableError
+from clinical.errors import PermanentError, RetriableError, UnreachableError
 from clinical.identity import Identities
 from clinical.report import Report
-from clinical.review import contradict
-from clinical.study import Photograph
 from config.destinations import Destination, DicomDestination
-from db import audit, deliveries, objects, revisions, work
+from config.settings import Settings
+from db import audit, deliveries, revisions, work
 from db.database import DatabaseUnavailableError, Transaction
 from db.deliveries import DeliveryRow, Outage, OutputRow, State
 from db.work import Lease
 from dicom_io import sender as dicom
-from dicom_io.pixels import decode
 from hl7_io import sender as hl7
 from worker import outbox
+from worker.analysis import pixels_of
 from worker.assessment import new_uid
 from worker.rendering import render
 from worker.site import Site
@@ -33,9 +29,9 @@ log = logging.getLogger(__name__)
 Sender = dicom.Sender | hl7.Sender
 
 
-def sender_for(site: Site, destination: Destination) -> Sender:
+def sender_for(settings: Settings, destination: Destination) -> Sender:
     if isinstance(destination, DicomDestination):
-        return dicom.Sender(destination, site.settings.dicom.ae_title)
+        return dicom.Sender(destination, settings.dicom.ae_title)
     return hl7.Sender(destination)
 
 
@@ -81,7 +77,7 @@ class Courier:
 
     def _connected(self) -> Sender:
         if self._sender is None:
-            self._sender = sender_for(self.site, self.destination)
+            self._sender = sender_for(self.site.settings, self.destination)
             self._connection.enter_context(self._sender)
         return self._sender
 
@@ -98,7 +94,7 @@ class Courier:
             self._addressed(report),
             previous and self._addressed(previous),
             self.destination,
-            self._pixels,
+            partial(pixels_of, self.site),
         )
         return [OutputRow(output.kind, output.uid, output.data) for output in rendered]
 
@@ -114,17 +110,6 @@ class Courier:
                 "are the same, list both in issuer_aliases and run `opticdisc deliveries retry`"
             )
         return replace(report, patient=replace(report.patient, issuer=authority))
-
-    def _pixels(self, photograph: Photograph) -> NDArray[np.uint8] | None:
-        """Of the copy that was analysed, since contours would not fit other content."""
-        with self.site.db.read() as tx:
-            rows = [row for row in objects.with_uid(tx, photograph.uid) if row.counts]
-        for row in rows:
-            mine = row.photograph
-            if row.file and row.copy.readable and not contradict(mine, photograph, Identities()):
-                with suppress(UnreadableError, FileNotFoundError):
-                    return decode(self.site.files.path(row.file))
-        return None
 
     def _expose(self, lease: Lease, row: DeliveryRow, outputs: Sequence[OutputRow]) -> bool:
         """Note that the peer may have it from now on, unless it must not go after all."""

@@ -11,6 +11,7 @@ from clinical.review import Copy, contradict
 from clinical.study import Photograph
 from db import audit, codec, fetches, objects, studies
 from db.database import DatabaseUnavailableError, Transaction
+from db.fetches import Purpose
 from db.objects import ObjectRow
 from db.studies import Sending
 from db.work import Priority
@@ -31,9 +32,7 @@ class Intake:
     def store(self, arrival: Arrival, origin: Origin) -> int | None:
         site, now = self.site, self.site.clock()
         route = routing.choose(site.settings.routes, arrival, origin, dt.date.fromtimestamp(now))
-        aside = arrival.not_for_us
-        if aside is None and route and not route.analyse:
-            aside = f"the route {route.name!r} says not to analyse it"
+        aside = routing.reason_to_set_aside(arrival, route)
         file = site.files.put(arrival.parts)
         try:
             if arrival.may_hold_measurements:
@@ -94,11 +93,13 @@ class Intake:
         """Return the study that it joined, and whether its file is needed."""
         known = objects.with_uid(tx, arrival.uid)
         fetch = self._fetch_of(tx, arrival, origin)
+        if fetch and fetch.purpose == Purpose.RESTORE:
+            return None, _restore(tx, arrival, known, row["file"])
         same = next((k for k in known if (k.digest, k.tags) == (row["digest"], row["tags"])), None)
         if same and (aside or same.state != objects.State.SET_ASIDE):
             audit.record(tx, "received_again", study_id=same.study_id, actor=origin.calling_ae)
             return same.study_id, self._again(tx, same, row, fetch)
-        row = row | {"fetched": fetch is not None and not fetch.send}
+        row = row | {"fetched": fetch is not None and fetch.purpose == Purpose.KEEP}
         if aside or arrival.photograph is None:
             objects.add(tx, **row, state=objects.State.SET_ASIDE, reason=aside)
             audit.record(tx, "set_aside", aside or "", actor=origin.calling_ae)
@@ -123,7 +124,11 @@ class Intake:
         if same.study_id is not None and same.state == objects.State.PARKED:
             objects.update(tx, same.id, **objects.waiting(now, Priority.LIVE))
             studies.touch(tx, same.study_id, now)
-        if same.study_id is not None and same.fetched and (fetch is None or fetch.send):
+        if (
+            same.study_id is not None
+            and same.fetched
+            and (fetch is None or fetch.purpose == Purpose.REPORT)
+        ):
             objects.update(tx, same.id, fetched=False, route=row["route"])
             studies.touch(tx, same.study_id, now, sending=Sending.ALWAYS)
         return restores
@@ -137,6 +142,17 @@ class Intake:
         # Not every archive names the originator, but a live photograph is one of today.
         ours = origin.move_originator == self.site.settings.dicom.ae_title
         return fetch if ours or photograph.date != dt.date.fromtimestamp(now) else None
+
+
+def _restore(tx: Transaction, arrival: Arrival, known: list[ObjectRow], file: object) -> bool:
+    """Whatever else comes with a study that is fetched again stays with the archive."""
+    assert arrival.photograph is not None
+    copy = Copy(photograph=arrival.photograph, digest=arrival.digest, received_at=0)
+    for row in known:
+        if row.counts and row.file is None and row.copy.may_be_same_picture(copy):
+            objects.update(tx, row.id, file=file)
+            return True
+    return False
 
 
 def admit(

@@ -11,7 +11,7 @@ from db import audit, bundles
 from db.database import Transaction
 from db.files import sync
 from models.bundle import Bundle
-from worker.site import Site
+from worker.site import Site, admin_name
 
 
 @cache
@@ -36,6 +36,12 @@ def installed(site: Site, version: str) -> Bundle:
 
 def for_new_studies(tx: Transaction) -> str:
     return bundles.active(tx) or shipped().version
+
+
+def current(site: Site) -> Bundle:
+    with site.db.read() as tx:
+        version = bundles.active(tx)
+    return installed(site, version) if version else shipped()
 
 
 def install(site: Site, bundle: Bundle) -> Bundle:
@@ -73,7 +79,16 @@ def prove(site: Site, bundle: Bundle) -> None:
     Hybrid(bundle, site.settings.decision)
 
 
-def activate(site: Site, version: str, actor: str) -> None:
+def add(site: Site, folder: Path) -> str:
+    bundle = Bundle.open(folder)
+    prove(site, bundle)
+    install(site, bundle)
+    with site.db.write() as tx:
+        audit.record(tx, "model_added", bundle.version, actor=admin_name())
+    return bundle.version
+
+
+def activate(site: Site, version: str) -> None:
     """Workers ask the database for each new study, so all of them follow at once."""
     follow_releases = version == "shipped"
     if follow_releases or version == shipped().version:
@@ -84,4 +99,4 @@ def activate(site: Site, version: str, actor: str) -> None:
         prove(site, Bundle.open(_folder(site, version)))
     with site.db.write() as tx:
         bundles.activate(tx, None if follow_releases else version)
-        audit.record(tx, "model_activated", version, actor=actor)
+        audit.record(tx, "model_activated", version, actor=admin_name())

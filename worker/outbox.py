@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from clinical.errors import PermanentError
 from clinical.report import Report
 from config.destinations import Destination
 from db import audit, codec, deliveries, revisions
@@ -9,7 +10,7 @@ from db.database import Transaction
 from db.deliveries import DeliveryRow, State
 from db.revisions import Revision
 from worker.case import Case
-from worker.site import Site
+from worker.site import Site, admin_name
 
 _ABANDONED = (State.SUPERSEDED, State.CANCELLED)
 _RESEND_SECONDS = 2  # after an archive has said that it lacks something
@@ -114,3 +115,48 @@ def confirm(site: Site, transaction_uid: str, uids: frozenset[str]) -> None:
             reason = "the archive does not have all of it"
             deliveries.update(tx, row.id, due_at=site.clock() + _RESEND_SECONDS, reason=reason)
     site.wake()
+
+
+def retry(site: Site, ids: Sequence[int], destination: str | None) -> int:
+    """Try these, or all that were refused or are failing, again now. Return how many."""
+    now = site.clock()
+    with site.db.write() as tx:
+        rows = [r for r in _chosen(tx, ids, destination) if r.lease is None and (ids or r.reason)]
+        for row in rows:
+            if row.state == State.REFUSED and not row.exposed:
+                # Nobody has these bytes, and the settings that caused the refusal may be mended.
+                deliveries.discard_rendered(tx, row.id)
+            values = {"due_at": None, "attempts": 0, "commitment_requests": 0}
+            deliveries.update(tx, row.id, state=State.PENDING, planned_at=now, **values)
+            deliveries.end_outage(tx, row.destination)
+            audit.record(
+                tx, "delivery_retried", row.destination, study_id=row.study_id, actor=admin_name()
+            )
+        for row in rows:
+            deliveries.advance(tx, row.study_id, row.destination)
+    return len(rows)
+
+
+def cancel(site: Site, ids: Sequence[int], destination: str | None) -> int:
+    with site.db.write() as tx:
+        rows = _chosen(tx, ids, destination)
+        for row in rows:
+            deliveries.close(tx, row.id, State.CANCELLED, row.reason)
+            audit.record(
+                tx, "delivery_cancelled", row.destination, study_id=row.study_id, actor=admin_name()
+            )
+        for row in rows:
+            deliveries.advance(tx, row.study_id, row.destination)
+    return len(rows)
+
+
+def _chosen(tx: Transaction, ids: Sequence[int], destination: str | None) -> list[DeliveryRow]:
+    if not ids:
+        return deliveries.matching(tx, deliveries.OPEN, destination, None)
+    rows = []
+    for delivery_id in ids:
+        row = deliveries.get(tx, delivery_id)
+        if row is None or row.state not in deliveries.OPEN:
+            raise PermanentError(f"delivery {delivery_id} is not open; see `deliveries list`")
+        rows.append(row)
+    return rows

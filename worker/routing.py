@@ -2,6 +2,7 @@
 
 import datetime as dt
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from clinical.errors import PermanentError
@@ -54,3 +55,31 @@ def recipients(route: Route | None, settings: Settings) -> Routing | None:
     everyone = [destination.name for destination in settings.destinations]
     names = everyone if route.send_to is None else route.send_to
     return {name: route.only_findings.get(name) for name in names}
+
+
+def reason_to_set_aside(arrival: Arrival, route: Route | None) -> str | None:
+    if arrival.not_for_us is None and route and not route.analyse:
+        return f"the route {route.name!r} says not to analyse it"
+    return arrival.not_for_us
+
+
+@dataclass(frozen=True)
+class Explanation:
+    passed: dict[str, list[str]]  # the routes before the one that matches, and why not
+    route: str | None
+    set_aside: str | None
+    send_to: Routing
+
+
+def explain(settings: Settings, arrival: Arrival, origin: Origin, today: dt.date) -> Explanation:
+    routes = settings.routes
+    check(routes)
+    route = choose(routes, arrival, origin, today)
+    before = routes[: routes.index(route)] if route else routes
+    aside = reason_to_set_aside(arrival, route)
+    return Explanation(
+        passed={r.name: list(mismatches(r, arrival, origin, today)) for r in before},
+        route=route.name if route else None,
+        set_aside=aside,
+        send_to={} if aside else recipients(route or Route(name=""), settings) or {},
+    )

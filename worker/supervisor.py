@@ -1,5 +1,6 @@
 """Keeping the task process alive, so that nothing which happens in it reaches the listener."""
 
+import ctypes
 import logging
 import os
 import pickle
@@ -29,6 +30,8 @@ class Supervisor:
         self._thread = threading.Thread(target=self._keep_alive, name="supervisor", daemon=True)
 
     def __enter__(self) -> Self:
+        if sys.platform == "linux":
+            ctypes.CDLL("libgomp.so.1")  # LightGBM's; better to say so once than in every restart
         self._spawn()
         self._thread.start()
         return self

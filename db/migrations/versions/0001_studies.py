@@ -31,7 +31,7 @@ def upgrade() -> None:
     op.create_table(
         "fetches",
         sa.Column("study_uid", sa.Text(), nullable=False),
-        sa.Column("send", sa.Boolean(), nullable=False),
+        sa.Column("purpose", sa.Text(), nullable=False),
         sa.Column("asked_at", sa.Double(), nullable=False),
         sa.Column("done", sa.Boolean(), nullable=False),
         sa.PrimaryKeyConstraint("study_uid", name=op.f("pk_fetches")),
