@@ -38,6 +38,13 @@ class Identities:
             followed.add(newest)
             patient = merge.surviving
 
+    def person(self, patient: PatientId) -> PatientId:
+        """One spelling for all ids of a person: after merges, under the issuer's first name."""
+        survivor = self.survivor(patient)
+        issuers = self._issuers(survivor.id, patient)
+        only = issuers.pop() if len(issuers) == 1 else ""
+        return PatientId(survivor.id, self.issuer(survivor.issuer) or only)
+
     def same(self, one: PatientId, other: PatientId) -> bool:
         return self._equal(self.survivor(one), self.survivor(other))
 
@@ -51,6 +58,9 @@ class Identities:
             return False
         if one.issuer and other.issuer:
             return self.issuer(one.issuer) == self.issuer(other.issuer)
+        return len(self._issuers(one.id, one, other)) <= 1
+
+    def _issuers(self, patient_id: str, *also: PatientId) -> set[str]:
         merged = (key for merge in self.merges for key in (merge.retired, merge.surviving))
-        seen = (*self.known, *merged, one, other)
-        return len({self.issuer(k.issuer) for k in seen if k.id == one.id and k.issuer}) <= 1
+        seen = (*self.known, *merged, *also)
+        return {self.issuer(key.issuer) for key in seen if key.id == patient_id and key.issuer}

@@ -1,0 +1,214 @@
+"""The one way from a source's text to a checked record, whichever route it came by."""
+
+import datetime as dt
+import re
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache, partial
+from operator import itemgetter
+from typing import TypeVar
+
+from clinical.measurements import ExamKind, Measurement
+from clinical.patient import Eye
+from clinical.records import Cells, Column, Record
+from config import cells
+from config.measurements import Reliability
+from worker.measurements import reliability
+
+T = TypeVar("T")
+Faults = dict[ExamKind, str]
+
+_LONGEST_TEXT = 200
+_IDENTITY = (
+    *(Column.PATIENT_ID, Column.ISSUER, Column.EYE, Column.DATE, Column.TIME),
+    *(Column.BIRTH_DATE, Column.DEVICE, Column.EXAM_ID),
+)
+
+
+class RowReader:
+    """Reads rows that share a header. Cells repeat, so each distinct one is parsed once."""
+
+    def __init__(
+        self,
+        positions: Mapping[str, int],
+        limits: Reliability,
+        *,
+        issuer: str = "",
+        device: str = "",
+        scale: Mapping[Measurement, float] | None = None,
+        moment: Callable[[str], dt.datetime | None] = cells.parse_moment,
+    ) -> None:
+        self._positions = positions
+        self._limits = limits
+        # An absent column reads the empty cell that `read` appends.
+        self._identity = itemgetter(*(positions.get(column, -1) for column in _IDENTITY))
+        self._issuer = _parser(Column.ISSUER, lambda cell: _text(cell) or issuer)
+        self._device = _parser(Column.DEVICE, lambda cell: _text(cell) or device)
+        self._eye = _parser(Column.EYE, _eye)
+        self._date = _parser(Column.DATE, partial(_day_and_time, moment))
+        self._time = _parser(Column.TIME, cells.parse_time)
+        self._birth = _parser(Column.BIRTH_DATE, lambda c: m.date() if (m := moment(c)) else None)
+        self._perimeter = lru_cache(256)(reliability.perimeter_objection)
+        self._values = [
+            (m, positions[m], lru_cache(1 << 15)(partial(_value, m, (scale or {}).get(m, 1))))
+            for m in Measurement
+            if m in positions
+        ]
+        self._checks = [
+            (check, positions[check.column], _parser(check.column, check.objection))
+            for check in reliability.checks(limits)
+            if check.column in positions
+        ]
+        self._derives = Column.SPHERE in positions or Column.MEAN_DEFECT in positions
+
+    def read(self, row: list[str]) -> tuple[Record, Faults]:
+        """The record, and those of its refusals that are mistakes in the row.
+
+        Raises ValueError if it is not clear whose eye was examined when.
+        """
+        row.append("")
+        patient_id, issuer, eye, date, time, birth, device, reference = self._identity(row)
+        patient_id = patient_id_of(patient_id)
+        day, clock = self._date(date)
+        born = self._birth(birth)
+        if born and born > day:
+            raise ValueError("birth_date is after the date of the exam; are they swapped?")
+        device = self._device(device)
+        reference = reference and _text(reference)
+
+        values: dict[Measurement, float] = {}
+        faults: Faults = {}
+        for measurement, position, parse in self._values:
+            try:
+                if (value := parse(row[position])) is not None:
+                    values[measurement] = value
+            except ValueError as error:
+                faults.setdefault(measurement.spec.exam, str(error))
+        refusals: Faults = {}
+        if device and Measurement.MD in values and (objection := self._perimeter(device)):
+            refusals[ExamKind.FIELD] = objection
+        if self._derives:
+            self._derive(row, values, refusals, faults)
+        for check, position, judge in self._checks:
+            try:
+                objection, verdicts = judge(row[position]), refusals
+            except ValueError as error:
+                objection, verdicts = str(error), faults
+            if objection:
+                for kind in {m.spec.exam for m in values}.intersection(check.kinds):
+                    verdicts.setdefault(kind, objection)
+                if check.column is Column.CIRCLE_DIAMETER and _only_rnfl(values):
+                    # A scan's outer circles are exams of their own, not corrections of the inner.
+                    reference = f"{reference} circle {row[position].strip()[:8]!r}".strip()
+        refusals |= faults
+
+        who = (patient_id, self._issuer(issuer), self._eye(eye))
+        when = (day, self._time(time) or clock, born)
+        return Record(*who, *when, device, reference, values, refusals), faults
+
+    def _derive(
+        self, row: Sequence[str], values: dict[Measurement, float], refusals: Faults, faults: Faults
+    ) -> None:
+        """Measurements that sources give in another form."""
+        sphere, cylinder, defect = (
+            row[self._positions.get(column, -1)]
+            for column in (Column.SPHERE, Column.CYLINDER, Column.MEAN_DEFECT)
+        )
+        for measurement, derive in (
+            (Measurement.SPHERICAL_EQUIVALENT, partial(_spherical_equivalent, sphere, cylinder)),
+            (Measurement.MD, partial(_negated, defect)),
+        ):
+            try:
+                if measurement in values or (value := derive()) is None:
+                    continue
+                if measurement is Measurement.MD and self._limits.mean_defect == "refuse":
+                    refusals[ExamKind.FIELD] = reliability.MEAN_DEFECT
+                values[measurement] = _possible(measurement, value)
+            except ValueError as error:
+                faults.setdefault(measurement.spec.exam, str(error))
+
+
+def read_cells(named: Cells, limits: Reliability, issuer: str) -> tuple[Record, Faults]:
+    """`RowReader.read` for a record that comes alone."""
+    positions = {name: position for position, name in enumerate(named)}
+    return RowReader(positions, limits, issuer=issuer).read(list(named.values()))
+
+
+def patient_id_of(cell: str) -> str:
+    """Messages do not quote the cell, so that they can be logged."""
+    patient_id = cell.strip()
+    if patient_id.startswith('="') and patient_id.endswith('"'):  # keeps zeros from Excel
+        patient_id = patient_id[2:-1]
+    if cells.is_missing(patient_id):
+        raise ValueError("patient_id is empty")
+    if "+" in patient_id and re.fullmatch(r"\d([.,]\d+)?[eE]\+\d+", patient_id):
+        raise ValueError("a spreadsheet has rounded patient_id; format that column as text")
+    if not patient_id.isprintable() or "\ufffd" in patient_id or len(patient_id) > _LONGEST_TEXT:
+        raise ValueError("patient_id is too long or has unreadable characters; save as UTF-8")
+    return patient_id
+
+
+def _parser(column: Column, parse: Callable[[str], T]) -> Callable[[str], T]:
+    @lru_cache(1 << 16)
+    def named(cell: str) -> T:
+        try:
+            return parse(cell)
+        except ValueError as error:
+            raise ValueError(f"{column}: {error}") from None
+
+    return named
+
+
+def _text(cell: str) -> str:
+    text = " ".join(cell.replace("\0", " ").split())
+    return "" if cells.is_missing(text) else text[:_LONGEST_TEXT]
+
+
+def _eye(cell: str) -> Eye:
+    if eye := cells.parse_eye(cell):
+        return eye
+    raise ValueError("it is empty; write R or L")
+
+
+def _day_and_time(
+    parse: Callable[[str], dt.datetime | None], cell: str
+) -> tuple[dt.date, dt.time | None]:
+    moment = parse(cell)
+    if moment is None:
+        raise ValueError("it is empty; write the day of the exam, like 2024-01-31")
+    return moment.date(), None if moment.time() == dt.time.min else moment.time()
+
+
+def _value(measurement: Measurement, scale: float, cell: str) -> float | None:
+    number = _number(measurement, cell, measurement.spec.unit.symbol if scale == 1 else "")
+    return None if number is None else _possible(measurement, number * scale)
+
+
+def _number(column: str, cell: str, unit: str) -> float | None:
+    try:
+        return cells.parse_number(cell, unit)
+    except ValueError as error:
+        raise ValueError(f"{column}: {error}") from None
+
+
+def _possible(measurement: Measurement, value: float) -> float:
+    if reason := measurement.impossible(value):
+        raise ValueError(reason)
+    return round(value, 6) + 0.0  # the same number however it was stored, and never -0
+
+
+def _spherical_equivalent(sphere: str, cylinder: str) -> float | None:
+    plano = sphere.strip().casefold() in ("pl", "plano")
+    power = 0 if plano else _number(Column.SPHERE, sphere, "D")
+    astigmatism = _number(Column.CYLINDER, cylinder, "D")
+    if power is None and astigmatism is not None:
+        raise ValueError("a cylinder needs its sphere; write 0 for none")
+    return None if power is None else power + (astigmatism or 0) / 2
+
+
+def _negated(defect: str) -> float | None:
+    number = _number(Column.MEAN_DEFECT, defect, "dB")
+    return None if number is None else -number
+
+
+def _only_rnfl(values: Mapping[Measurement, float]) -> bool:
+    return all(measurement.spec.exam is ExamKind.RNFL for measurement in values)
