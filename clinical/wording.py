@@ -103,14 +103,15 @@ def drivers(eye: EyeReport) -> list[tuple[str, float]]:
     return moved[:_MOST_DRIVERS]
 
 
-def earlier(eye: EyeReport) -> list[str]:
-    return [_earlier(result) for result in eye.earlier[:_MOST_EARLIER]]
+def earlier(eye: EyeReport) -> tuple[EarlierResult, ...]:
+    return eye.earlier[:_MOST_EARLIER]
 
 
 def _earlier(result: EarlierResult) -> str:
     return (
-        f"{result.date}: {result.finding.value}-looking, probability of glaucomatous "
-        f"{figure(result.glaucoma_probability)}, vertical ratio {figure(result.cdr_vertical)}"
+        f"Earlier result of {result.date}: {result.finding.value}-looking, probability of "
+        f"glaucomatous {figure(result.glaucoma_probability)}, vertical cup-disc ratio "
+        f"{figure(result.cdr_vertical)}."
     )
 
 
@@ -133,7 +134,7 @@ def eye_lines(eye: EyeReport) -> list[str]:
     if moved := drivers(eye):
         sides = (f"{name} ({'for' if odds > 0 else 'against'})" for name, odds in moved)
         lines.append(f"Weighed most, for or against glaucoma: {', '.join(sides)}.")
-    return lines + [f"Earlier result of {line}." for line in earlier(eye)]
+    return lines + [_earlier(result) for result in earlier(eye)]
 
 
 def supersession(report: Report, previous: Report | None) -> str:

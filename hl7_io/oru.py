@@ -36,6 +36,7 @@ def build(
     report: Report, previous: Report | None, destination: Hl7Destination, pdf: bytes | None = None
 ) -> bytes:
     """The encoded message, without MLLP framing."""
+    order_status: str
     if report.withdrawn is not None:
         status, order_status = "W", destination.withdrawn_status
     else:

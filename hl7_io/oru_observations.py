@@ -2,6 +2,7 @@
 
 import datetime as dt
 import hashlib
+import textwrap
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
@@ -13,6 +14,7 @@ from clinical.report import EyeReport, Report, figure
 
 SCHEME = "99OPTICDISC"
 
+_LINE_LENGTH = 180  # many receivers keep 199 characters of a text value, escapes included
 _ESCAPES = str.maketrans({"\\": "\\E\\", "|": "\\F\\", "^": "\\S\\", "&": "\\T\\", "~": "\\R\\"})
 
 
@@ -66,9 +68,10 @@ def observations(report: Report, codes: Codes) -> list[Observation]:
 
 def text_lines(lines: list[str], codes: Codes) -> list[Observation]:
     code = codes.of("summary", "Report text")
+    wrapped = (part for line in lines for part in textwrap.wrap(line, _LINE_LENGTH))
     return [
         Observation(value_type="TX", code=code, sub_id=str(number), value=escape(line))
-        for number, line in enumerate(lines, 1)
+        for number, line in enumerate(wrapped, 1)
     ]
 
 

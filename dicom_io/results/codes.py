@@ -1,4 +1,4 @@
-"""The codes in DICOM results. Importing pydicom's dictionary of them is left to highdicom."""
+"""The codes in DICOM results. docs/dicom-conformance.md lists the private ones."""
 
 from highdicom.coding_schemes import CodingSchemeIdentificationItem
 from pydicom.sr.codedict import codes
@@ -28,8 +28,6 @@ DEVICE = codes.DCM.Device
 DEVICE_UID = codes.DCM.DeviceObserverUID
 DEVICE_NAME = codes.DCM.DeviceObserverName
 PROCEDURE = codes.DCM.ProcedureReported
-IMAGE_LIBRARY = codes.DCM.ImageLibrary
-IMAGE_LIBRARY_GROUP = codes.DCM.ImageLibraryGroup
 MEASUREMENTS = codes.DCM.ImagingMeasurements
 EVALUATIONS = Code("C0034375", "UMLS", "Qualitative Evaluations")
 GROUP = codes.DCM.MeasurementGroup
@@ -41,15 +39,14 @@ ALGORITHM_PARAMETERS = codes.DCM.AlgorithmParameters
 ARTIFICIAL_INTELLIGENCE = codes.DCM.ArtificialIntelligence
 FINDING = codes.DCM.Finding
 CONCLUSION = codes.DCM.Conclusion
-COMMENT = codes.DCM.Comment
 SUMMARY = codes.DCM.Summary
 IMAGE_QUALITY = codes.DCM.ImageQuality
 UNUSABLE = Code("111235", "DCM", "Unusable - Quality renders image unusable")
 REGION = codes.DCM.ImageRegion
 SOURCE = codes.DCM.SourceOfMeasurement
-SOURCE_IMAGE = codes.DCM.SourceImageForImageProcessingOperation
 DIAGNOSTIC_IMAGING_REPORT = Code("18748-4", "LN", "Diagnostic Imaging Report")
 FINDING_SITE = Code("363698007", "SCT", "Finding Site")
+METHOD = Code("370129005", "SCT", "Measurement Method")
 LATERALITY = Code("272741003", "SCT", "Laterality")
 EYE = Code("81745001", "SCT", "Eye")
 SIDES = {Eye.RIGHT: Code("24028007", "SCT", "Right"), Eye.LEFT: Code("7771000", "SCT", "Left")}
@@ -97,6 +94,3 @@ def exam(kind: ExamKind) -> Code:
 
 def unit(unit: Unit) -> Code:
     return Code(unit.ucum, "UCUM", unit.ucum.strip("{}[]"))
-
-
-METHOD = Code("370129005", "SCT", "Measurement Method")

@@ -23,6 +23,7 @@ from clinical.assessment import Point
 from clinical.study import Photograph
 from clinical.wording import plain
 from dicom_io.results.edition import CHARACTER_SET, cite
+from dicom_io.unchecked import put
 
 Item = NewType("Item", bytes)  # explicit VR, little endian
 
@@ -49,9 +50,10 @@ def date(name: Code, value: dt.date, relationship: str = CONTEXT) -> Item:
     return _leaf(sr.DateContentItem, relationship, name, value)
 
 
-def number(name: Code, value: str, unit: Code, *children: Item) -> Item:
+def number(name: Code, value: str, unit: Code) -> Item:
     """The value comes as text, rounded as every other format shows it."""
-    return _parent(_leaf(sr.NumContentItem, CONTAINS, name, float(value), unit), children)
+    amount = float(value) if "." in value else int(value)
+    return _leaf(sr.NumContentItem, CONTAINS, name, amount, unit)
 
 
 def container(name: Code, children: Iterable[Item], template: str | None = None) -> Item:
@@ -66,8 +68,7 @@ def outline(name: Code, points: Sequence[Point], source: Photograph, image_name:
     # DICOM puts 0, 0 at the first pixel's corner, and closes a polyline by repeating its start.
     corners = np.array([*points, points[0]], dtype=float) + 0.5
     item = sr.ScoordContentItem(name, "POLYLINE", corners, relationship_type=CONTAINS)
-    item.ContentSequence = [_image(image_name, source, "SELECTED FROM")]
-    return _encode(item)
+    return _encode(put(item, ContentSequence=[_image(image_name, source, "SELECTED FROM")]))
 
 
 def attach(document: Dataset, children: Iterable[Item]) -> None:
@@ -83,11 +84,10 @@ def attach(document: Dataset, children: Iterable[Item]) -> None:
 def _image(name: Code, source: Photograph, relationship: str) -> Dataset:
     # highdicom's own reference would insist on a valid UID.
     item = sr.ContentItem("IMAGE", name, relationship)
-    item.ReferencedSOPSequence = [cite(source)]
-    return item
+    return put(item, ReferencedSOPSequence=[cite(source)])
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=4096, typed=True)
 def _leaf(kind: Callable[..., Dataset], relationship: str, name: Code, *values: Any) -> Item:
     return _encode(kind(name, *values, relationship_type=relationship))
 

@@ -9,9 +9,6 @@ from io import BytesIO
 from typing import Any, Self
 
 from highdicom.sr import CodedConcept
-from pydicom import config
-from pydicom.datadict import dictionary_VR
-from pydicom.dataelem import DataElement
 from pydicom.dataset import Dataset
 from pydicom.uid import VLPhotographicImageStorage
 
@@ -21,6 +18,7 @@ from clinical.study import Photograph
 from clinical.wording import plain
 from config.destinations import DicomDestination
 from dicom_io.results import codes
+from dicom_io.unchecked import put
 
 CHARACTER_SET = "ISO_IR 192"
 _SERIES = {  # number, description
@@ -42,15 +40,6 @@ def source_uid(uid: str) -> str:
     return uid if re.fullmatch(r"[!-\[\]-~]{1,64}", uid) else derived_uid("unusable", uid)
 
 
-def put(dataset: Dataset, **values: object) -> Dataset:
-    """Set attributes unchecked: pydicom's warnings would quote them in the log."""
-    for keyword, value in values.items():
-        dataset.add(
-            DataElement(keyword, dictionary_VR(keyword), value, validation_mode=config.IGNORE)
-        )
-    return dataset
-
-
 def cite(photograph: Photograph) -> Dataset:
     return put(
         Dataset(),
@@ -67,7 +56,7 @@ def restore_classes(dataset: Dataset, photographs: Iterable[Photograph]) -> None
 
 
 def fitted(text: str, size: int) -> str:
-    """One value of at most `size` bytes; validators and archives count bytes, not letters."""
+    """One value of at most `size` bytes; some archives count bytes, not letters."""
     return plain(text).replace("\\", "/").encode()[:size].decode(errors="ignore")
 
 
@@ -194,4 +183,5 @@ def dicom_date(date: dt.date | None) -> str:
 
 def _name(name: str) -> str:
     groups = ("^".join(group.split("^")[:5]) for group in name.split("=")[:3])
-    return "=".join(fitted(group, 64) for group in groups)
+    # The standard counts letters. Counting bytes would cut many a valid Cyrillic name short.
+    return "=".join(plain(group).replace("\\", "/")[:64] for group in groups)

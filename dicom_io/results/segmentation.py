@@ -13,7 +13,8 @@ from clinical import PRODUCT, VERSION, wording
 from clinical.assessment import Point
 from clinical.report import EyeReport, Report
 from dicom_io.results import codes
-from dicom_io.results.edition import Edition, fitted, put, restore_classes
+from dicom_io.results.edition import Edition, derived_uid, fitted, restore_classes
+from dicom_io.unchecked import put
 
 _STAND_IN = 8  # pixels a side
 _FRACTION_BITS = 4
@@ -68,6 +69,9 @@ def build(edition: Edition, eye: EyeReport, number: int) -> bytes:
         PatientOrientation="",
         LossyImageCompression="01" if photograph.lossy else "00",
     )
+    # highdicom draws this UID at random, and the same report should give the same bytes.
+    for item in (*segmentation.DimensionOrganizationSequence, *segmentation.DimensionIndexSequence):
+        item.DimensionOrganizationUID = derived_uid(segmentation.SOPInstanceUID, "dimensions")
     if eye.eye:
         put(segmentation, ImageLaterality=eye.eye.value)
     before = segmented(edition.previous) if edition.previous else []

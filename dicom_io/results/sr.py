@@ -22,7 +22,7 @@ def build(edition: Edition) -> bytes:
     report = edition.report
     photographs = [eye.photograph for eye in report.eyes]
     root = sr.ContainerContentItem(codes.REPORT, is_content_continuous=False, template_id="1500")
-    root.ContentSequence = []
+    root.ContentSequence = sr.ContentSequence()
     document = _CLASSES[edition.destination.sr_class](
         evidence=[edition.stand_in(photograph) for photograph in photographs],
         content=root,

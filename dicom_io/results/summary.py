@@ -10,7 +10,8 @@ from pydicom.encaps import encapsulate
 
 from clinical import wording
 from dicom_io.results import codes
-from dicom_io.results.edition import Edition, cite, dicom_date, put, source_uid
+from dicom_io.results.edition import Edition, cite, dicom_date, source_uid
+from dicom_io.unchecked import put
 
 # YBR_FULL_422 promises this sampling, which is not OpenCV's default.
 _JPEG = (

@@ -25,7 +25,7 @@ _SECTORS = (  # as OCT printouts run
     Measurement.RNFL_TI,
 )
 _ROWS = [m for kind in ExamKind for m in kind.measurements if m not in _SECTORS]
-_ROW = 11
+_ROW = 11.5
 
 
 def heading(pen: Pen, text: str, x: float, y: float, width: float, aside: str = "") -> float:
@@ -74,7 +74,7 @@ def rnfl(pen: Pen, eye: EyeReport, x: float, y: float, width: float) -> float:
     if eye.finding is None or exam is None or not values:
         return y
     y = heading(pen, "RNFL by sector, µm", x, y, width, str(exam.date)) + 4
-    height, left = 64, x + 16
+    height, left = 76, x + 16
     top = 200 if max(values.values()) <= 200 else 400
     step = (x + width - left) / len(_SECTORS)
 
@@ -100,6 +100,7 @@ def rnfl(pen: Pen, eye: EyeReport, x: float, y: float, width: float) -> float:
         if one in points and following in points:
             pen.line([points[one], points[following]], INK, 0.9)
     for point in points.values():
+        pen.line([(point[0] - 12.5, point[1]), (point[0] + 12.5, point[1])], INK, 0.6)
         pen.dot(*point, 2.5, INK)
     return y + height + 11
 
@@ -125,8 +126,8 @@ def measurements(pen: Pen, eye: EyeReport, x: float, y: float, width: float) -> 
     by_origin: dict[str, list[str]] = {}
     for exam in eye.join.used:
         by_origin.setdefault(wording.exam_origin(exam), []).append(exam.kind.label)
-    sources = "; ".join(f"{', '.join(kinds)}: {origin}" for origin, kinds in by_origin.items())
-    return pen.paragraphs(x, y + 1, [f"From {sources}."], width, 20, SMALL, colour=MUTED)
+    sources = "; ".join(f"{origin} ({', '.join(kinds)})" for origin, kinds in by_origin.items())
+    return pen.paragraphs(x, y + 1, [f"Sources: {sources}."], width, 20, SMALL, colour=MUTED)
 
 
 def _among_groups(
@@ -167,4 +168,21 @@ def drivers(pen: Pen, eye: EyeReport, x: float, y: float, width: float) -> float
         pen.box(axis, y + 1.5, odds * scale, 6, colour)
         y += 9.5
     pen.line([(axis, top - 2), (axis, y)], INK)
+    return y
+
+
+def earlier(pen: Pen, eye: EyeReport, x: float, y: float, width: float, bottom: float) -> float:
+    results = wording.earlier(eye)[: max(int((bottom - y - 16) / 9.5), 0)]
+    if not results:
+        return y
+    chance_x, ratio_x = x + width - 52, x + width
+    pen.text(chance_x, y + 11, "P(glaucomatous)", SMALL, colour=MUTED, align="right")
+    y = heading(pen, "Earlier results", x, y, width, "vertical ratio")
+    for result in results:
+        pen.text(x, y + 7, str(result.date))
+        pen.box(x + 46, y + 1.5, 6, 6, COLOURS[result.finding])
+        pen.text(x + 56, y + 7, f"{result.finding.value.capitalize()}-looking")
+        pen.text(chance_x, y + 7, figure(result.glaucoma_probability), align="right")
+        pen.text(ratio_x, y + 7, figure(result.cdr_vertical), align="right")
+        y += 9.5
     return y

@@ -33,10 +33,6 @@ class Shaped:
             font.draw_glyph_with_pen(glyph, tracer)
         return tracer.path
 
-    @property
-    def complete(self) -> bool:
-        return all(glyph for _, glyph, _, _ in self.glyphs)
-
 
 def shape(text: str, extra_fonts: tuple[Path, ...] = ()) -> Shaped:
     """One line that runs left to right, in which Arabic and Hebrew words run their own way."""

@@ -4,7 +4,6 @@ import threading
 from collections.abc import Callable
 from functools import partial
 from io import BytesIO
-from typing import Any
 
 import pypdfium2
 from reportlab import rl_config
@@ -29,6 +28,7 @@ _WIDTH = A4[0] - 2 * _MARGIN
 _COLUMN = (_WIDTH - _GUTTER) / 2
 _DOTS_PER_INCH = 150
 _MOST_FURTHER = 3
+_SMALLEST_OVERVIEW = 160  # points; it only fills room that few measurements leave
 _LOCK = threading.Lock()  # neither ReportLab's fonts nor PDFium may serve two threads at once
 
 PixelSource = Callable[[Photograph], Pixels | None]
@@ -76,6 +76,8 @@ def _columns(report: Report) -> tuple[list[EyeReport | None], list[EyeReport]]:
     further = list(report.eyes)
     shown = [next((eye for eye in further if eye.eye is side), None) for side in Eye]
     further = [eye for eye in further if not any(eye is placed for placed in shown)]
+    # Not all may fit, and those that are left out should be the least worrying.
+    further.sort(key=lambda eye: [*Finding, None].index(eye.finding))
     return [eye or (further.pop(0) if further else None) for eye in shown], further
 
 
@@ -97,9 +99,21 @@ def _header(pen: Pen, report: Report, previous: Report | None) -> float:
     x = _MARGIN + 7
     for label, value, width in fields:
         pen.text(x, 59, label, SMALL, colour=MUTED, within=width - 8)
-        pen.text(x, 72, value or "–", 10, bold=True, within=width - 8)
+        _identifying(pen, x, wording.plain(value)[:200] or "–", width - 8)
         x += width
     return 84
+
+
+def _identifying(pen: Pen, x: float, text: str, width: float) -> None:
+    """On two small lines if need be, since two ids may differ only at the end."""
+    if pen.width(text, 7.5, bold=True) <= width:
+        pen.text(x, 72, text, 10, bold=True, within=width)
+        return
+    lines = pen.wrap(text, width, 7, bold=True)
+    if len(lines) != 2:
+        lines = [text[: len(text) // 2], text[len(text) // 2 :]]
+    for line, y in zip(lines, (68, 76), strict=True):
+        pen.text(x, y, line, 7, bold=True, within=width)
 
 
 def _name(name: str) -> str:
@@ -156,17 +170,28 @@ def _eyes(
             pen.box(x, y + 18, _COLUMN, 34, WASH)
             pen.text(x + 8, y + 38, "No photograph in this study", 10, colour=MUTED)
 
-    def photograph(pen: Pen, eye: EyeReport, *place: Any) -> float:
-        return pictures.draw(pen, eye, photographs[eye.photograph], *place)
+    def photograph(pen: Pen, eye: EyeReport, x: float, y: float, width: float) -> float:
+        return pictures.draw(pen, eye, photographs[eye.photograph], x, y, width)
 
-    sections = (
+    def overview(pen: Pen, eye: EyeReport, x: float, y: float, width: float) -> float:
+        side = min(width, bottom - y - 22)
+        if side < _SMALLEST_OVERVIEW or (pixels := photographs[eye.photograph]) is None:
+            return y
+        if eye.disc:
+            y = charts.heading(pen, "The whole photograph", x, y, width) + 2
+            pictures.overview(pen, pixels, eye.disc.crop, x + (width - side) / 2, y, side)
+        return y + side
+
+    sections: tuple[Callable[[Pen, EyeReport, float, float, float], float], ...] = (
         _finding,
         photograph,
         charts.probabilities,
         charts.rnfl,
         charts.measurements,
         charts.drivers,
-        partial(_remarks, bottom=bottom),
+        partial(_gaps, bottom=bottom),
+        partial(charts.earlier, bottom=bottom),
+        overview,
     )
     for section in sections:
         y = max((section(pen, eye, x, y, _COLUMN) for eye, x in columns), default=y)
@@ -207,11 +232,8 @@ def _finding(pen: Pen, eye: EyeReport, x: float, y: float, width: float) -> floa
     return y
 
 
-def _remarks(pen: Pen, eye: EyeReport, x: float, y: float, width: float, bottom: float) -> float:
-    earlier = [f"Earlier, {line}." for line in wording.earlier(eye)]
-    gaps = wording.gaps(eye)
-    if not (gaps or earlier):
+def _gaps(pen: Pen, eye: EyeReport, x: float, y: float, width: float, bottom: float) -> float:
+    if not (gaps := wording.gaps(eye)):
         return y
-    titles = filter(None, (gaps and "missing or not used", earlier and "earlier results"))
-    y = charts.heading(pen, "; ".join(titles).capitalize(), x, y, width)
-    return pen.paragraphs(x, y, gaps + earlier, width, bottom - y, 7)
+    y = charts.heading(pen, "Missing or not used", x, y, width)
+    return pen.paragraphs(x, y, gaps, width, bottom - y)

@@ -8,7 +8,7 @@ from typing import Literal
 
 from reportlab.lib.utils import ImageReader
 from reportlab.pdfbase.pdfmetrics import stringWidth
-from reportlab.pdfgen.canvas import FILL_NON_ZERO, Canvas
+from reportlab.pdfgen.canvas import Canvas
 
 from clinical.assessment import Point
 from clinical.wording import plain
@@ -174,7 +174,7 @@ class Pen:
         canvas.setFont(_face(False), 1)
         canvas.drawString(0, 0, " " * len(text))
         if (outline := shape(text, self._fonts).outline()).getCode():
-            canvas.drawPath(outline, 0, 1, FILL_NON_ZERO)
+            canvas.drawPath(outline, 0, 1, fillMode=1)  # non-zero winding, as fonts assume
         canvas.addLiteral("EMC")
         canvas.restoreState()
 

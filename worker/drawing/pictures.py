@@ -16,6 +16,7 @@ from worker.drawing.pen import INK, MUTED, SMALL, WASH, WHITE, Pen
 Pixels = NDArray[np.uint8]
 
 _SIDE_PIXELS = 400  # about 225 to the inch on paper
+_OVERVIEW_PIXELS = 512
 _GAP = 6
 
 
@@ -50,6 +51,17 @@ def draw(
         caption = "Activation: bright speaks for glaucoma"
         pen.text(beside, y + side + 8, caption, SMALL, colour=MUTED)
     return y + side + 12
+
+
+def overview(pen: Pen, pixels: Pixels, crop: Box, x: float, y: float, side: float) -> None:
+    """The whole photograph, with the part that is shown enlarged."""
+    whole = framing.whole(pixels)
+    pen.picture(x, y, side, _jpeg(framing.cut(pixels, whole, _OVERVIEW_PIXELS, mirror=False)))
+    box = Box(whole.x - whole.side / 2, whole.y - whole.side / 2, whole.side)
+    [corner] = _placed([(crop.left, crop.top)], box, x, y, side)
+    size = crop.side * side / whole.side
+    with pen.clipped(x, y, side):
+        pen.box(*corner, size, size, None, WHITE)
 
 
 def _photograph(pen: Pen, picture: Pixels | None, x: float, y: float, side: float) -> None:
