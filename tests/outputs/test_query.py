@@ -139,3 +139,8 @@ def test_an_answer_that_cannot_be_completed_is_not_passed_off_as_whole():
             with pytest.raises(PermanentError, match="raise its limit"):
                 archive.find(None, None, None)
             assert len(archive.find(None, None, dt.date(2020, 1, 3))) == 3
+
+
+def test_no_answer_is_lost_when_requests_follow_closely(crowded):
+    with Archive(pacs(port=crowded.port, timeout_seconds=5), "OPTICDISC") as archive:
+        assert [archive.find("AB", None, None) for _ in range(200)] == [["2.25.2"]] * 200
