@@ -1,0 +1,1 @@
+"""Pixels and measurements in, an assessment out."""

@@ -1,0 +1,1 @@
+"""Makes bundles. The only package that imports TensorFlow, and only where networks are fitted."""

@@ -1,0 +1,195 @@
+"""The long part of training: both U-Nets, then Inception. Finished rounds are not repeated."""
+
+import shutil
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import keras
+import keras_tuner
+import numpy as np
+
+from models.bundle import Bundle
+from models.cohort import CohortError, Row
+from models.framing import FIELD_PX, OUTLINE_PX, standardise
+from models.pictures import Reader
+from models.runtime import Network
+from models.segmentation import Segmenter
+from models.statistics import auc_within_sources
+from models.training import examples, export, inception, specimens, unet
+from models.training.fitting import Loss, Schedule, fit
+from models.training.recipe import BATCH, FEWEST_MASKS, Progress, Recipe
+from models.training.specimens import Specimen
+from models.training.split import Split
+
+# Layers that start from nothing learn this much faster than those from ImageNet.
+_NEW_LAYER_SPEED = 7
+
+
+@dataclass(frozen=True)
+class NetworkTraining:
+    split: Split
+    recipe: Recipe
+    base: Bundle | None  # None starts from ImageNet
+    out: Path
+    work: Path
+    read: Reader
+    progress: Progress
+
+    def run(self) -> None:
+        self._train_unets()
+        self._train_inception()
+
+    def _train_unets(self) -> None:
+        masked = [row for row in self.split.train if row.mask]
+        if self.base is not None:
+            for name in ("finder", "outliner"):
+                for file in (f"{name}.tflite", f"{name}.safetensors"):
+                    shutil.copyfile(self.base.path / file, self.out / file)
+            if len(masked) < FEWEST_MASKS:
+                return
+        drawn = self._collect("Reading masks", masked, lambda row: specimens.drawn(row, self.read))
+        self._unet_round("drawn", drawn, 1)
+        unmasked = [row for row in self.split.train if row.image and not row.mask]
+        if self.recipe.self_training and unmasked:
+            guessed = self._outlined("Outlining unmasked discs", unmasked)
+            sure = [specimen for specimen in guessed if specimen.convincing]
+            self._unet_round("self-training", drawn + sure, self.recipe.self_training)
+
+    def _unet_round(self, title: str, known: Sequence[Specimen], length: float) -> None:
+        recipe = self.recipe
+        fields = [specimen for specimen in known if specimen.field is not None]
+        for name, size, steps, draw, own in (
+            ("finder", FIELD_PX, recipe.finder_steps, examples.for_finder, fields),
+            ("outliner", OUTLINE_PX, recipe.outliner_steps, examples.for_outliner, known),
+        ):
+            if not own:
+                continue
+            fresh = self.base is None and title == "drawn"
+            keras.utils.set_random_seed(recipe.seed)
+            network = unet.build(size, imagenet=fresh)
+            if not fresh:
+                export.load_weights(network, self.out / f"{name}.safetensors")
+            steps = round(steps * length)
+            self._fit(f"{name} {title}", network, unet.loss, draw(own), steps, recipe.unet_rate)
+            self._publish(name, network, quantise=False)
+
+    def _train_inception(self) -> None:
+        train, validation = (
+            self._outlined(f"Cropping {title} discs", [r for r in rows if r.image and r.label])
+            for title, rows in (
+                ("training", self.split.train),
+                ("validation", self.split.validation),
+            )
+        )
+        if any(len({each.row.glaucoma for each in part}) < 2 for part in (train, validation)):
+            raise CohortError(
+                "too few photographs show a disc to train on both classes; "
+                "`opticdisc analyze` on the cohort says what is wrong with them"
+            )
+        recipe = self._tuned(train, validation) if self.recipe.tune else self.recipe
+        network, _ = self._inception("inception", recipe, train, validation)
+        self._publish("inception", network, quantise=True)
+
+    def _inception(
+        self, title: str, recipe: Recipe, train: list[Specimen], validation: list[Specimen]
+    ) -> tuple[keras.Model, Callable[[], float]]:
+        size = (
+            Network(self.base.path / "inception.tflite").size if self.base else recipe.inception_px
+        )
+        keras.utils.set_random_seed(recipe.seed)
+        network = inception.build(size, imagenet=self.base is None, dropout=recipe.dropout)
+        if self.base is not None:
+            export.load_weights(network, self.base.path / "inception.safetensors")
+        crops = np.stack([standardise(specimen.crop(size)) for specimen in validation])
+        sources = [specimen.row.source for specimen in validation]
+        truth = np.array([specimen.row.glaucoma for specimen in validation])
+
+        def validate() -> float:
+            evidence = network.predict(crops, BATCH, verbose=0)["evidence"]
+            return auc_within_sources(sources, truth, evidence.mean(axis=(1, 2, 3)))
+
+        draw = examples.for_classifier(train, size, recipe)
+        steps, rate = recipe.inception_steps, recipe.inception_rate
+        self._fit(title, network, inception.loss, draw, steps, rate, validate)
+        return network, validate
+
+    def _tuned(self, train: list[Specimen], validation: list[Specimen]) -> Recipe:
+        """The best of `tune` runs, each a third of the full length."""
+
+        def chosen(space: keras_tuner.HyperParameters) -> Recipe:
+            return replace(
+                self.recipe,
+                dropout=space.Float("dropout", 0.1, 0.5),
+                inception_rate=space.Float("rate", 2e-5, 3e-4, sampling="log"),
+                camera_strength=space.Float("camera_strength", 0.2, 1.0),
+            )
+
+        def trial_score(trial: keras_tuner.engine.trial.Trial) -> float:
+            short = replace(
+                chosen(trial.hyperparameters), inception_steps=self.recipe.inception_steps // 3 + 1
+            )
+            _, validate = self._inception(f"trial {trial.trial_id}", short, train, validation)
+            return validate()
+
+        space = keras_tuner.HyperParameters()
+        chosen(space)
+        tuner = keras_tuner.RandomSearch(
+            objective=keras_tuner.Objective("auc", "max"),
+            max_trials=self.recipe.tune,
+            hyperparameters=space,
+            seed=self.recipe.seed + 1,  # the tuner takes 0 for no seed
+            directory=self.work,
+            project_name="tuner",
+        )
+        tuner.run_trial = trial_score
+        tuner.search_space_summary = lambda *_: None
+        tuner.oracle.verbose = 0
+        tuner.search()
+        return chosen(tuner.get_best_hyperparameters()[0])
+
+    def _fit(
+        self,
+        title: str,
+        network: keras.Model,
+        loss: Loss,
+        draw: examples.Examples,
+        steps: int,
+        rate: float,
+        validate: Callable[[], float] | None = None,
+    ) -> None:
+        checkpoints = self.work / title.replace(" ", "-")
+        finished = checkpoints.with_suffix(".safetensors")
+        if not finished.exists():
+            fit(
+                network,
+                loss,
+                draw,
+                Schedule(steps, rate * _NEW_LAYER_SPEED, rate, BATCH, self.recipe.seed),
+                checkpoints,
+                report=lambda done, _: self.progress(f"Training {title}", done, steps),
+                validate=validate,
+            )
+            export.save_weights(network, self.work / "unfinished")
+            (self.work / "unfinished").replace(finished)
+            shutil.rmtree(checkpoints, ignore_errors=True)
+        # Read back even when just written, so that a resumed run has the same rounding.
+        export.load_weights(network, finished)
+
+    def _publish(self, name: str, network: keras.Model, *, quantise: bool) -> None:
+        export.save_weights(network, self.out / f"{name}.safetensors")
+        export.to_litert(network, self.out / f"{name}.tflite", quantise=quantise)
+
+    def _outlined(self, stage: str, rows: Sequence[Row]) -> list[Specimen]:
+        segmenter = Segmenter(self.out)
+        return self._collect(stage, rows, lambda row: specimens.outlined(row, self.read, segmenter))
+
+    def _collect(
+        self, stage: str, rows: Sequence[Row], prepare: Callable[[Row], Specimen | None]
+    ) -> list[Specimen]:
+        found = []
+        for done, row in enumerate(rows, start=1):
+            if specimen := prepare(row):
+                found.append(specimen)
+            self.progress(stage, done, len(rows))
+        return found
