@@ -108,7 +108,7 @@ class Link:
                 tls_args=tls,
                 evt_handlers=self._handlers,
             )
-        except OSError as error:
+        except (OSError, UnicodeError) as error:  # the latter for a malformed host name
             raise UnreachableError(f"cannot find {self.peer}: {error}; {unreachable}") from None
         if association.is_established:
             association.network_timeout_response = "A-RELEASE"  # when idle, part politely

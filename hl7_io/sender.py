@@ -99,9 +99,9 @@ class Sender:
                 f"the certificate of {self._peer} is not trusted ({error.verify_message}); "
                 "check `host` and `tls.ca`"
             ) from None
-        except OSError as error:
+        except (OSError, UnicodeError) as error:  # the latter for a malformed host name
             raise UnreachableError(
-                f"cannot connect to {self._peer}: {error.strerror or error}; "
+                f"cannot connect to {self._peer}: {error}; "
                 "check that it runs, and `host`, `port` and `tls`"
             ) from None
 

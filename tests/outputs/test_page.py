@@ -3,11 +3,14 @@ import re
 import zlib
 from dataclasses import replace
 from itertools import combinations
+from pathlib import Path
 
 import pypdfium2
 import pytest
+import reportlab
 
 from clinical.assessment import Finding
+from clinical.errors import PermanentError
 from clinical.join import PassedOver
 from clinical.measurements import ExamKind
 from clinical.patient import Eye
@@ -126,3 +129,11 @@ def test_arabic_is_joined_and_runs_right_to_left():
 
     assert glyphs("אב גד") == [*glyphs("ד"), *glyphs("ג"), *glyphs(" "), *glyphs("ב"), *glyphs("א")]
     assert set(glyphs("ببب")).isdisjoint(glyphs("ب"))
+
+
+def test_a_sites_own_fonts_come_first_and_a_missing_one_is_named(tmp_path):
+    vera = Path(reportlab.__file__).parent / "fonts/Vera.ttf"
+    assert shape("Example", (vera,)).width != shape("Example").width
+    assert shape("例", (vera,)).width == shape("例").width
+    with pytest.raises(PermanentError, match="check `fonts`"):
+        shape("例", (tmp_path / "absent.ttf",))
