@@ -119,7 +119,7 @@ def withdraw(
     site = console.open_site(config)
     with site.db.write() as tx:
         if withdrawn := batches.withdraw(tx, number, site.clock()):
-            audit.record(tx, "measurements withdrawn", f"import {number}", actor=admin_name())
+            audit.record(tx, "measurements_withdrawn", f"import {number}", actor=admin_name())
     print(f"Import {number} {'is withdrawn' if withdrawn else 'was withdrawn already'}.")
 
 
@@ -186,26 +186,12 @@ class _Printer:
         self._item("error", lambda: fields, lambda: f"nothing was imported: {reason}")
 
     def outcome(self, outcome: "Outcome", dry_run: bool) -> None:
-        lines = list(outcome.notes)
+        lines = []
         for item in ("exam", "refusal"):
             if self._limit and (hidden := self._counts[item] - self._limit) > 0:
                 lines.append(f"{item}s not shown: {hidden}; --limit 0 shows all")
-        if outcome.outdated:
-            lines.append(
-                f"rows that have been corrected since: {outcome.outdated}. The corrections "
-                "stay; `opticdisc measurements withdraw` takes one back"
-            )
-        counts = {
-            "new": outcome.new,
-            "stored before": outcome.known,
-            "without values": outcome.empty,
-            "with a refused exam": outcome.refused,
-            "bad": outcome.bad,
-        }
-        tally = "".join(f", {count} {what}" for what, count in counts.items() if count)
-        fate = f"stored as import {outcome.import_id}" if outcome.import_id else "nothing changed"
-        rows = f"{outcome.rows} row{'s' * (outcome.rows != 1)}"
-        lines.append(f"{outcome.source}, {rows}{tally}; {'dry run, ' * dry_run}{fate}")
+        lines += outcome.account()
+        lines[-1] += " (dry run)" * dry_run
         if self._as_json:
             console.print_json({"item": "summary", "file": self._path} | asdict(outcome))
         else:

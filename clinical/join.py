@@ -45,12 +45,12 @@ def join(
 ) -> Join:
     """Take, of each kind, the patient's reliable exam of this eye nearest the photograph."""
     exams = list(exams)
-    own = [exam for exam in exams if identities.same(patient.key, exam.patient)]
-    births = {exam.birth_date for exam in own} | {patient.birth_date}
+    own = {key for key in {exam.patient for exam in exams} if identities.same(patient.key, key)}
+    births = {exam.birth_date for exam in exams if exam.patient in own} | {patient.birth_date}
     doubtful_id = len(births - {None}) > 1
 
     def objection(exam: Exam) -> str | None:
-        if exam not in own:
+        if exam.patient not in own:
             return "filed under the same id with another or an ambiguous issuer"
         # Once an id has two birth dates, only an exam that repeats the photograph's is safe.
         if doubtful_id and (exam.birth_date is None or exam.birth_date != patient.birth_date):
@@ -61,7 +61,9 @@ def join(
 
     used: dict[ExamKind, Exam] = {}
     passed_over = []
-    candidates = (e for e in exams if e.eye is eye and (e in own or e.patient.id == patient.id))
+    candidates = (
+        e for e in exams if e.eye is eye and (e.patient in own or e.patient.id == patient.id)
+    )
     for exam in sorted(candidates, key=lambda exam: _preference(exam, photographed)):
         reason = objection(exam)
         if reason is None and exam.kind not in used:

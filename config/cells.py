@@ -14,8 +14,14 @@ from clinical.patient import Eye
 DateOrder = Literal["day-first", "month-first"]
 
 _MISSING = {"", "-", "--", "–", "—", ".", "?", "n/a", "n.a.", "na", "#n/a", "nan", "null", "none"}
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?")
-_PLAIN_SIGNS = str.maketrans(",−–", ".--", " ")
+_NUMBER = re.compile(r"([+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?) ?(.*)")
+_PLAIN_SIGNS = str.maketrans(",−–", ".--")
+_UNIT_SPELLINGS = {
+    "": ("{ratio}", "ratio"),
+    "µm": ("um", "micron", "microns"),
+    "mm²": ("mm^2",),
+    "D": ("dpt", "diop", "[diop]"),
+}
 _EYES = {
     **dict.fromkeys(("r", "od", "re", "right", "righteye", "rechts"), Eye.RIGHT),
     **dict.fromkeys(("l", "os", "le", "left", "lefteye", "links"), Eye.LEFT),
@@ -41,17 +47,19 @@ def parse_number(text: str, unit: str = "") -> float | None:
     """
     if is_missing(text):
         return None
-    plain = _plain(text).removesuffix(_plain(unit))
-    if not _NUMBER.fullmatch(plain) or not math.isfinite(number := float(plain)):
-        raise ValueError(f"{_quoted(text)} is not a number; write one like -1.25 or leave it empty")
-    return number
+    match = _NUMBER.fullmatch(_plain(text))
+    units = ("", _plain(unit), *_UNIT_SPELLINGS.get(unit, ()))
+    if match and match[2] in units and math.isfinite(number := float(match[1])):
+        return number
+    kind = f"a number in {unit}" if unit else "a number"
+    raise ValueError(f"{_quoted(text)} is not {kind}; write one like 1.25 or leave it empty")
 
 
 def parse_eye(text: str) -> Eye | None:
     """None for an empty cell. Both eyes (`OU`) is an error: a value belongs to one."""
     if is_missing(text):
         return None
-    if eye := _EYES.get(_plain(text).replace(".", "")):
+    if eye := _EYES.get(re.sub("[. ]", "", _plain(text))):
         return eye
     raise ValueError(f"{_quoted(text)} is not one eye; write R, L, OD, OS, right or left")
 

@@ -105,6 +105,7 @@ class Hl7Listener(Section):
     tls: Tls | None = None
     issuer: str = ""  # for ids without one, unless the sender has its own
     codes: dict[str, ObservationCode] = {}
+    processing_ids: tuple[str, ...] = ("P",)  # MSH-11; training messages must not reach reports
     max_message_mb: float = Field(16, gt=0)  # results may carry a PDF
     max_connections: int = Field(16, ge=1)
     idle_seconds: float = Field(3600, gt=0)  # interface engines keep their connection open

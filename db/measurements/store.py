@@ -93,6 +93,14 @@ def merges(tx: Transaction, patient_id: str) -> list[Merge]:
     return _linked(tx, {patient_id})[1]
 
 
+def last_stated(tx: Transaction, ids: Collection[str], source: str) -> dict[object, Exam]:
+    """What one source holds by its own account, whatever merges say; by patient and occasion."""
+    rows = tx.execute(_RECORDS_OF, {"ids": sorted(ids)})
+    valid = (row for row in rows if row.source == source and row.withdrawn_at is None)
+    last = {(e.patient, occasion(e)): e for row in valid for e in to_exams(row[5:], source)}
+    return {key: exam for key, exam in last.items() if not is_deletion(exam)}
+
+
 def _linked(tx: Transaction, ids: set[str]) -> tuple[set[str], list[Merge]]:
     while True:
         rows = tx.execute(_MERGES_NAMING, {"ids": sorted(ids)}).all()
@@ -106,7 +114,9 @@ def _versions(rows: Sequence[Row[Any]], persons: dict[PatientId, PatientId]) -> 
     versions: list[Version] = []
     lineages: dict[object, list[int]] = {}  # positions in `versions`, by exam
     for (batch_id, route, source, at, withdrawn_at), group in groupby(rows, lambda row: row[:5]):
-        for exam in reconcile(exam for row in group for exam in to_exams(row[5:], source)):
+        stated = reconcile(exam for row in group for exam in to_exams(row[5:], source))
+        # Deletions first: an exam that moves to a merged id is deleted under the other one.
+        for exam in sorted(stated, key=lambda exam: not is_deletion(exam)):
             version = Version(exam=exam, batch_id=batch_id, received_at=at, state=State.CURRENT)
             if withdrawn_at is not None:
                 versions.append(replace(version, state=State.WITHDRAWN))

@@ -40,6 +40,24 @@ class Outcome:
     refused: int = 0
     bad: int = 0
 
+    def account(self) -> list[str]:
+        lines = list(self.notes)
+        if self.outdated:
+            lines.append(
+                f"rows that have been corrected since: {self.outdated}. The corrections stay; "
+                "`opticdisc measurements withdraw` takes one back"
+            )
+        counts = {
+            "new": self.new,
+            "stored before": self.known,
+            "without values": self.empty,
+            "with a refused exam": self.refused,
+            "bad": self.bad,
+        }
+        tally = "".join(f", {count} {what}" for what, count in counts.items() if count)
+        fate = f"stored as import {self.import_id}" if self.import_id else "nothing was stored"
+        return [*lines, f"{self.source}, {self.rows} row{'s' * (self.rows != 1)}{tally}; {fate}"]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Observer:
@@ -90,12 +108,13 @@ def import_file(
         staged.drop_contradictions(contradicting)
         outcome.known, outcome.outdated = staged.drop_known()
         outcome.new = staged.count()
+        observer.progress(_READING_SHARE)
         if dry_run or not outcome.new:
             return outcome
         outcome.import_id = staged.store(site.clock(), moved)
     with site.db.write() as tx:
         detail = f"import {outcome.import_id}: {outcome.new} new rows, {outcome.bad} bad"
-        audit.record(tx, "measurements imported", detail, actor=actor)
+        audit.record(tx, "measurements_imported", detail, actor=actor)
     site.wake()
     return outcome
 
@@ -146,7 +165,7 @@ def _records(
         if record.refusals:
             outcome.bad += bool(faults)
             outcome.refused += not faults
-            for kind, reason in sorted(record.refusals.items()):
+            for kind, reason in sorted({**record.refusals, **faults}.items()):
                 observer.remark(Remark(line, f"{kind.label} refused: {reason}", kind in faults))
         elif not record.values:
             outcome.empty += 1

@@ -2,7 +2,7 @@
 
 import datetime as dt
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -84,26 +84,32 @@ def recognise(path: Path, settings: Measurements, order: cells.DateOrder | None)
     mapped = {column_name(heading) for format_ in formats for heading in format_.columns.values()}
     table = read_table(path, {*COLUMNS, *_SYNONYMS, *mapped})
     format_, positions, notes = _match(table.columns, settings.formats)
-    if lacking := [column.value for column in REQUIRED if column not in positions]:
+    if reason := lack(positions):
         raise UnreadableError(
-            f"no column is named {' or '.join(lacking)}; rename the headings, "
-            "or map them in [[measurements.formats]]"
-        )
-    if not _VALUES & positions.keys():
-        raise UnreadableError(
-            f"no column holds a measurement; name one of {', '.join(Measurement)}, "
-            "or map the headings in [[measurements.formats]]"
+            f"{reason}; rename the headings, or map them in [[measurements.formats]]"
         )
     order = order or format_.date_order or settings.date_order
     return Layout(table, format_, positions, order, tuple(notes))
+
+
+def own_columns(headings: Sequence[str]) -> dict[str, int]:
+    ours = {_SYNONYMS[h].value: i for i, h in enumerate(headings) if h in _SYNONYMS}
+    return ours | {h: i for i, h in enumerate(headings) if h in COLUMNS}
+
+
+def lack(positions: Mapping[str, int]) -> str | None:
+    if lacking := [column.value for column in REQUIRED if column not in positions]:
+        return f"no column is named {' or '.join(lacking)}"
+    if not _VALUES & positions.keys():
+        return f"no column is named after a measurement ({', '.join(Measurement)})"
+    return None
 
 
 def _match(
     headings: Sequence[str], configured: Sequence[Format]
 ) -> tuple[Format, dict[str, int], list[str]]:
     found = {heading: position for position, heading in enumerate(headings)}
-    ours = {_SYNONYMS[h].value: i for h, i in found.items() if h in _SYNONYMS}
-    ours |= {h: i for h, i in found.items() if h in COLUMNS}
+    ours = own_columns(headings)
 
     def mapped(format_: Format) -> dict[str, int]:
         names = {column: column_name(heading) for column, heading in format_.columns.items()}

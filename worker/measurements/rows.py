@@ -94,12 +94,13 @@ class RowReader:
             except ValueError as error:
                 objection, verdicts = str(error), faults
             if objection:
-                for kind in {m.spec.exam for m in values}.intersection(check.kinds):
+                for kind in {*faults, *(m.spec.exam for m in values)}.intersection(check.kinds):
                     verdicts.setdefault(kind, objection)
                 if check.column is Column.CIRCLE_DIAMETER and _only_rnfl(values):
                     # A scan's outer circles are exams of their own, not corrections of the inner.
                     reference = f"{reference} circle {row[position].strip()[:8]!r}".strip()
-        refusals |= faults
+        if faults:  # mending the value would not make an unreliable exam usable
+            refusals = faults | refusals
 
         who = (patient_id, self._issuer(issuer), self._eye(eye))
         when = (day, self._time(time) or clock, born)
