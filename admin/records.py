@@ -84,6 +84,4 @@ def erase(
     if not yes:
         typer.confirm("This cannot be undone. Erase the patient, under merged ids too?", abort=True)
     gone = erasure.erase(site, PatientId(patient_id, issuer))
-    print(
-        f"Erased {gone.studies} studies, {gone.files} files and {gone.measurements} measurement records."
-    )
+    print(f"Erased {gone.studies} studies, {gone.files} files and {gone.measurements} records.")

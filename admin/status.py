@@ -44,7 +44,8 @@ def status(as_json: JsonOption = False, config: ConfigOption = None) -> None:
     else:
         oldest = f", the oldest for {site.clock() - since:.0f} s" if since else ""
         print(
-            f"Waiting: {state.studies_waiting} studies{oldest}; {state.photographs_waiting} photographs"
+            f"Waiting: {state.photographs_waiting} photographs, "
+            f"{state.studies_waiting} studies{oldest}"
         )
         print(f"Held: {state.held}   Parked: {state.parked}   Free disk: {health.free_mb} MB\n")
         print_table(

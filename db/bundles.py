@@ -29,7 +29,8 @@ def add(tx: Transaction, version: str, now: float) -> None:
 
 def active(tx: Transaction) -> str | None:
     """None until an admin chooses: new studies then get the bundle that ships with the code."""
-    return tx.scalar(_ACTIVE)
+    version: str | None = tx.scalar(_ACTIVE)
+    return version
 
 
 def activate(tx: Transaction, version: str | None) -> None:

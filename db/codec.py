@@ -21,7 +21,8 @@ def _adapter(kind: Any) -> TypeAdapter[Any]:
 def encode(value: Photograph | Disc | Refusal | Report | Routing | None) -> str | None:
     if value is None:
         return None
-    return _adapter(Routing if isinstance(value, dict) else type(value)).dump_json(value).decode()
+    kind: Any = Routing if isinstance(value, dict) else type(value)
+    return _adapter(kind).dump_json(value).decode()
 
 
 def _decode(kind: Any, text: str | None) -> Any:

@@ -6,8 +6,9 @@ The rows of one study and destination form a line, and only its head has a due t
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, fields
 from enum import StrEnum
+from typing import Any
 
-from sqlalchemy import bindparam, select
+from sqlalchemy import Select, bindparam, select
 
 from db.database import Transaction
 from db.tables import deliveries, outages, outputs, revisions, studies
@@ -61,7 +62,7 @@ class Outage:
 
 
 _OWN = [deliveries.c[field.name] for field in fields(DeliveryRow) if field.name in deliveries.c]
-_ROWS = (
+_ROWS: Select[*tuple[Any, ...]] = (
     select(*_OWN, revisions.c.number, revisions.c.withdrawal, studies.c.uid)
     .join(revisions, revisions.c.id == deliveries.c.revision_id)
     .join(studies, studies.c.id == deliveries.c.study_id)

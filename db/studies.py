@@ -6,7 +6,20 @@ from dataclasses import dataclass, fields
 from enum import StrEnum
 from typing import Any
 
-from sqlalchemy import ColumnElement, Select, bindparam, case, exists, func, null, or_, select
+from sqlalchemy import (
+    ColumnElement,
+    Double,
+    Integer,
+    Select,
+    Update,
+    bindparam,
+    case,
+    exists,
+    func,
+    null,
+    or_,
+    select,
+)
 
 from clinical.assessment import Finding
 from clinical.errors import PermanentError
@@ -173,16 +186,16 @@ def schedule(tx: Transaction, study_id: int) -> None:
     tx.execute(_SCHEDULE, {"study": study_id})
 
 
-def _touching(*conditions: ColumnElement[bool]) -> Any:
+def _touching(*conditions: ColumnElement[bool]) -> Update:
     """Live work is never demoted, and a pending send is never silenced."""
-    c, priority, now = studies.c, bindparam("rank"), bindparam("now")
+    c, priority = studies.c, bindparam("rank", type_=Integer)
+    now, at = bindparam("now", type_=Double), bindparam("at", type_=Double)
     waiting = c.state == StudyState.WAITING
     sending = case(
         (c.sending == Sending.ALWAYS, c.sending),
         (waiting & (bindparam("send") == Sending.NOTHING), c.sending),
         else_=bindparam("send"),
     )
-    at = bindparam("at")
     settles_at = case((waiting & (c.settles_at > at), c.settles_at), else_=at)
     return (
         studies.update()
@@ -226,7 +239,7 @@ def touch_patients(
 ) -> None:
     """Measurements or ids have changed. A study that is still waiting always takes them in."""
     c = studies.c
-    conditions = [c.patient_id.in_(patient_ids), c.closed.is_(None)]
+    conditions: list[ColumnElement[bool]] = [c.patient_id.in_(patient_ids), c.closed.is_(None)]
     if received_since is not None:
         conditions.append(or_(c.received_at >= received_since, c.state == StudyState.WAITING))
     values = {"now": now, "at": now, "rank": int(Priority.LIVE), "send": str(Sending.CHANGES)}

@@ -9,7 +9,9 @@ from numpy.typing import NDArray
 from PIL import Image
 from pydicom import Dataset, dcmread, uid
 from pydicom.encaps import get_frame
-from pydicom.pixels import apply_color_lut, pixel_array
+from pydicom.pixels.processing import apply_color_lut
+from pydicom.pixels.utils import _get_jpg_parameters as parse_jpeg
+from pydicom.pixels.utils import pixel_array
 
 from clinical.errors import UnreadableError
 from dicom_io import tags
@@ -35,6 +37,8 @@ def decode(path: Path) -> NDArray[np.uint8]:
         dataset = dcmread(path)
         _check_limits(dataset)
         syntax = dataset.file_meta.TransferSyntaxUID
+        if syntax.is_compressed and syntax != uid.RLELossless:
+            _check_stream(dataset, syntax)
         if syntax in (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit) and dataset.BitsStored == 8:
             return _jpeg(dataset)
         picture = pixel_array(dataset, decoding_plugin=_DECODERS.get(syntax, ""))
@@ -58,11 +62,21 @@ def _check_limits(dataset: Dataset) -> None:
         raise UnreadableError("the object has several frames; send each photograph by itself")
 
 
+def _check_stream(dataset: Dataset, syntax: uid.UID) -> None:
+    """Decoders believe the stream, so a few bytes could otherwise ask for gigabytes."""
+    stream = get_frame(dataset.PixelData, 0, number_of_frames=1)
+    if syntax not in uid.JPEG2000TransferSyntaxes:
+        header = parse_jpeg(stream)
+        size = (header.get("width"), header.get("height"))
+    else:
+        size = Image.open(BytesIO(stream), formats=["JPEG2000"]).size
+    if size != (dataset.Columns, dataset.Rows):
+        raise UnreadableError("the picture's size differs from its DICOM tags; export it again")
+
+
 def _jpeg(dataset: Dataset) -> NDArray[np.uint8]:
     """OpenCV is five times as fast as pydicom here, and believes the stream, not the tags."""
     stream = get_frame(dataset.PixelData, 0, number_of_frames=1)
-    if Image.open(BytesIO(stream)).size != (dataset.Columns, dataset.Rows):
-        raise UnreadableError("the JPEG's size differs from its DICOM tags; export it again")
     # libjpeg would quietly fill the rest of a truncated picture with grey.
     complete = stream.rfind(b"\xff\xd9") > stream.rfind(b"\xff\xda")
     flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION

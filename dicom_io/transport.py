@@ -44,7 +44,7 @@ def _tune(event: evt.Event) -> None:
     transport.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     # Without this a peer that stops in the middle of a PDU would hold a thread for ever.
     transport.socket.settimeout(event.assoc.network_timeout)
-    transport.recv = partial(_receive, transport.socket)  # type: ignore[method-assign,assignment]
+    transport.recv = partial(_receive, transport.socket)  # type: ignore[method-assign]
 
 
 TUNING: list[evt.EventHandlerType] = [(evt.EVT_CONN_OPEN, _tune)]

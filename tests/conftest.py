@@ -3,6 +3,11 @@ import pytest
 from tests import servers
 
 
+def pytest_addoption(parser):
+    parser.addoption("--studies", type=int, default=27, help="in each fault campaign")
+    parser.addoption("--faults", type=int, default=9, help="in each fault campaign")
+
+
 @pytest.fixture(scope="session")
 def shared():
     """The folder of public data beside the checkout, which is not part of the project."""

@@ -42,7 +42,7 @@ class Chart:
         histories = []
         for patient_id in sorted(patient_ids):
             if patient_id and patient_id not in ids:
-                histories.append(store.history(tx, patient_id))
+                histories.append(store.history(tx, patient_id, settings.issuer_aliases))
                 ids |= {patient_id, *histories[-1].ids}
         identities = Identities(
             aliases=settings.issuer_aliases,

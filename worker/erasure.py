@@ -5,9 +5,11 @@ from dataclasses import dataclass, replace
 
 from clinical.errors import PermanentError
 from clinical.patient import PatientId
+from clinical.study import StudyState
 from db import audit, deliveries, fetches, labels, objects, revisions, studies
 from db.database import Transaction
 from db.measurements import store
+from db.studies import Sending
 from worker.case import Chart
 from worker.site import Site, admin_name
 
@@ -67,15 +69,18 @@ def _erase_from(
     tx: Transaction, site: Site, study_id: int, keys: Collection[PatientId], files: list[str]
 ) -> bool:
     """Return whether the whole study went. One that was reassigned is also another person's."""
-    if any(
-        row.withdrawal and row.state in deliveries.OPEN for row in deliveries.of_study(tx, study_id)
-    ):
-        raise PermanentError("a withdrawal has yet to be delivered; wait for it, or cancel it")
+    study = studies.get(tx, study_id)
+    correcting = study.state == StudyState.WAITING and study.sending == Sending.ALWAYS
+    owed = (row for row in deliveries.of_study(tx, study_id) if row.state in deliveries.OPEN)
+    if correcting or any(row.withdrawal for row in owed):
+        # Without the report, a wrong result could never be taken out of a chart.
+        raise PermanentError(
+            "a correction or withdrawal has yet to be delivered; let the service finish it"
+        )
     rows = objects.of_study(tx, study_id)
     theirs = [row for row in rows if row.photograph.patient.key in keys]
     others = [row for row in rows if row not in theirs and row.photograph.patient.id]
     concerned = theirs or any(PatientId(row.patient_id, row.issuer) in keys for row in rows)
-    study = studies.get(tx, study_id)
     if not others and (concerned or PatientId(study.patient_id, study.issuer) in keys):
         files += [row.file for row in rows if row.file]
         for uid in studies.uids(tx, study_id):

@@ -51,29 +51,26 @@ def install(site: Site, bundle: Bundle) -> Bundle:
         folder.parent.mkdir(0o700, exist_ok=True)
         partial = folder.with_name(f".{uuid.uuid4().hex}")
         try:
-            shutil.copytree(bundle.path, partial, copy_function=shutil.copyfile)
-            for path in (*partial.rglob("*"), partial):
-                path.chmod(0o700 if path.is_dir() else 0o600)
-                sync(path)
+            partial.mkdir(0o700)
+            for file in bundle.files:  # not the cohort that training leaves beside them
+                (partial / file.name).touch(0o600)
+                sync(shutil.copyfile(file, partial / file.name))
+            sync(partial)
             partial.rename(folder)
             sync(folder.parent)
         except OSError as error:
             shutil.rmtree(partial, ignore_errors=True)
             if not folder.exists():
                 raise PermanentError(f"cannot copy the bundle into data_dir: {error}") from None
-    copy = Bundle.open(folder)
-    if (copy.image_hash, copy.hybrid_hash) != (bundle.image_hash, bundle.hybrid_hash):
-        raise PermanentError(f"a different bundle is installed as {bundle.version}; train it anew")
     with site.db.write() as tx:
         bundles.add(tx, bundle.version, site.clock())
-    return copy
+    return _verified(folder)
 
 
 def prove(site: Site, bundle: Bundle) -> None:
     """Load every model, as hashes cannot show that the parts fit each other and this code."""
-    from models.image_stage import ImageStage
-
     from models.hybrid import Hybrid
+    from models.image_stage import ImageStage
 
     ImageStage(bundle, site.settings.quality)
     Hybrid(bundle, site.settings.decision)

@@ -6,8 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from models.image_stage import ImageStage
-
 from clinical.errors import PermanentError
 from clinical.report import EyeReport
 from db import audit, codec, objects, overview, studies
@@ -17,6 +15,7 @@ from db.studies import Filter, Sending, StudyRow
 from db.work import Lane, Priority, Step
 from models.bundle import Bundle
 from models.hybrid import Hybrid
+from models.image_stage import ImageStage
 from worker.analysis import Analyst, fingerprint, read
 from worker.assessment import Assessor
 from worker.case import Case
@@ -116,7 +115,10 @@ def pages(site: Site, wanted: Filter) -> Iterator[list[StudyRow]]:
 def work_off(site: Site, on_progress: Callable[[int], None]) -> None:
     """Do the queued bulk work here, beside any running workers. Sending is left to them."""
     analysts: list[Hand] = [Analyst(site) for _ in range(analysis_threads(site))]
-    hands = {Lane(Step.ANALYSE): analysts, Lane(Step.ASSESS): [Assessor(site)]}
+    hands: dict[Lane, list[Hand]] = {
+        Lane(Step.ANALYSE): analysts,
+        Lane(Step.ASSESS): [Assessor(site)],
+    }
     crew = Crew(site, hands)
 
     def labour(lane: Lane) -> None:
