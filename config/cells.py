@@ -14,6 +14,7 @@ from clinical.patient import Eye
 DateOrder = Literal["day-first", "month-first"]
 
 _MISSING = {"", "-", "--", "–", "—", ".", "?", "n/a", "n.a.", "na", "#n/a", "nan", "null", "none"}
+_BARE_NUMBER = re.compile(r"-?\d{1,9}([.,]\d+)?")  # nearly every cell, so it has a short way
 _NUMBER = re.compile(r"([+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?) ?(.*)")
 _PLAIN_SIGNS = str.maketrans(",−–", ".--")
 _UNIT_SPELLINGS = {
@@ -26,6 +27,7 @@ _EYES = {
     **dict.fromkeys(("r", "od", "re", "right", "righteye", "rechts"), Eye.RIGHT),
     **dict.fromkeys(("l", "os", "le", "left", "lefteye", "links"), Eye.LEFT),
 }
+_ISO = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:[\d:.]+(Z|[+-][\d:]+)?)?")
 _DAY_AND_MONTH = re.compile(r"(\d{1,2})([./-]) ?(\d{1,2})\2 ?(\d{4}|(?<!-)\d\d)(?:[ ,T]+(.+))?")
 _YEAR_FIRST_OR_NAMED_MONTH = re.compile(r"\d{4}\D|\d{8}|.*[a-z]{3}", re.IGNORECASE)
 _SPREADSHEET_SERIAL = re.compile(r"\d{5}([.,]\d+)?")
@@ -45,6 +47,8 @@ def parse_number(text: str, unit: str = "") -> float | None:
 
     A comma is a decimal comma: nothing that is measured in an eye reaches a thousand.
     """
+    if _BARE_NUMBER.fullmatch(text):
+        return float(text.replace(",", "."))
     if is_missing(text):
         return None
     match = _NUMBER.fullmatch(_plain(text))
@@ -69,7 +73,7 @@ def parse_time(text: str) -> dt.time | None:
         return None
     plain = text.strip()
     try:
-        if ":" in plain:
+        if ":" in plain and not re.fullmatch(r"\d\d:[\d:.]+", plain):
             return dateutil.parse(plain, ignoretz=True).time().replace(microsecond=0)
         return dt.time.fromisoformat(plain).replace(microsecond=0, tzinfo=None)
     except (ValueError, ArithmeticError):
@@ -119,6 +123,8 @@ def needs_order(text: str) -> bool:
 
 
 def _moment(text: str, order: DateOrder | None) -> dt.datetime | None:
+    if _ISO.fullmatch(text):
+        return dt.datetime.fromisoformat(text)
     if match := _DAY_AND_MONTH.fullmatch(text):
         day, month, year = int(match[1]), int(match[3]), int(match[4])
         order = order or date_order([text])
@@ -134,8 +140,6 @@ def _moment(text: str, order: DateOrder | None) -> dt.datetime | None:
     if _SPREADSHEET_SERIAL.fullmatch(text):
         days = float(text.replace(",", "."))
         return _SPREADSHEET_EPOCH + dt.timedelta(seconds=round(days * 86400))
-    if re.fullmatch(r"\d{4}-\d\d-\d\d([T ][\d:.]+Z?)?", text):
-        return dt.datetime.fromisoformat(text)
     if not _YEAR_FIRST_OR_NAMED_MONTH.match(text):
         return None
     # dateutil fills in what is absent, so a date is whole only if the filling makes no difference.

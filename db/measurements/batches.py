@@ -1,18 +1,24 @@
 """Adding to the store, listing what was added, and withdrawing it."""
 
-from collections.abc import Iterator, Sequence
+import datetime as dt
+import sqlite3
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import lru_cache
 
 import psycopg
-from sqlalchemy import func, select
+from sqlalchemy import Table, func, select
 
 from clinical.errors import PermanentError
 from clinical.identity import Merge
 from clinical.measurements import Exam
 from db.database import DatabaseUnavailableError, Transaction
 from db.measurements.tables import CONTENT, batches, exam_row, merges, parts, records
+
+# `load` goes past SQLAlchemy, which writes dates the same way.
+sqlite3.register_adapter(dt.date, lru_cache(1 << 16)(dt.date.isoformat))
 
 
 class Route(StrEnum):
@@ -46,7 +52,7 @@ def add(
     """Store what arrived together, and return the batch's number."""
     batch_id = begin(tx, route, source, now, digest)
     with part(tx, batch_id, last=True):
-        load(tx, records.name, ("batch_id", *CONTENT), [(batch_id, *exam_row(e)) for e in exams])
+        load(tx, records, ("batch_id", *CONTENT), [(batch_id, *exam_row(e)) for e in exams])
     for merge in merged:
         retired, surviving = merge.retired, merge.surviving
         row = {"retired_id": retired.id, "retired_issuer": retired.issuer}
@@ -81,23 +87,23 @@ def part(tx: Transaction, batch_id: int, *, last: bool) -> Iterator[None]:
 
 
 def load(
-    tx: Transaction, table: str, columns: Sequence[str], rows: Sequence[tuple[object, ...]]
+    tx: Transaction, table: Table, columns: tuple[str, ...], rows: Iterable[tuple[object, ...]]
 ) -> None:
     """Insert by the driver's fastest way."""
-    target = f"{table} ({', '.join(columns)})"
+    target = f"{table.name} ({', '.join(columns)})"
     driver = tx.connection.driver_connection
     if isinstance(driver, psycopg.Connection):
         try:
-            with driver.cursor().copy(f"COPY {target} FROM STDIN") as copy:
+            with driver.cursor().copy(f"COPY {target} FROM STDIN (FORMAT binary)") as copy:
+                copy.set_types([c.type.compile(tx.dialect).lower() for c in table.c[columns]])
                 for row in rows:
                     copy.write_row(row)
         except psycopg.OperationalError:
             raise DatabaseUnavailableError(
                 "the database stopped taking rows; check its server and disk"
             ) from None
-    elif rows:
-        marks = ", ".join("?" * len(columns))
-        tx.exec_driver_sql(f"INSERT INTO {target} VALUES ({marks})", list(rows))
+    elif listed := list(rows):
+        tx.exec_driver_sql(f"INSERT INTO {target} VALUES ({', '.join('?' * len(columns))})", listed)
 
 
 def newest(tx: Transaction, route: Route | None, limit: int | None) -> list[Batch]:

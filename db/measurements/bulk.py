@@ -8,7 +8,7 @@ moves over in short transactions, in the order of the index, which keeps each co
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from itertools import groupby, islice
+from itertools import chain, groupby, islice
 
 from sqlalchemy import (
     Column,
@@ -34,7 +34,7 @@ from db.measurements import batches
 from db.measurements.store import in_force, restated
 from db.measurements.tables import CONTENT, SAME_OCCASION, content, records, to_exams, to_row
 
-_STAGED_AT_ONCE = 2_000
+_STAGED_AT_ONCE = 5_000
 _MOVED_AT_ONCE = 10_000
 # A writer that waits for SQLite looks at the lock every 25 ms during its first eighth of a second.
 _YIELD_SECONDS = 0.026
@@ -42,6 +42,10 @@ _YIELD_SECONDS = 0.026
 _staged = Table(
     "staged_records", MetaData(), Column("line", Integer), *content(), prefixes=["TEMPORARY"]
 )
+_CACHE = {
+    "sqlite": "PRAGMA temp.cache_size = -32000",  # in kB
+    "postgresql": "SET temp_buffers = '256MB'",  # taken only as it is needed
+}
 _ORDER = (*SAME_OCCASION, "line")
 
 
@@ -59,6 +63,7 @@ def staging(db: Database, source: str) -> Iterator["Staging"]:
     )
     try:
         with own.read() as tx:
+            tx.exec_driver_sql(_CACHE[tx.dialect.name])
             _staged.create(tx)
         yield Staging(own, source)
     finally:
@@ -74,9 +79,10 @@ class Staging:
 
     def fill(self, numbered: Iterable[tuple[int, Record]]) -> None:
         rows = ((line, *to_row(record)) for line, record in numbered)
-        while chunk := list(islice(rows, _STAGED_AT_ONCE)):
+        for first in rows:
+            chunk = chain([first], islice(rows, _STAGED_AT_ONCE))
             with self._db.read() as tx:
-                batches.load(tx, _staged.name, ("line", *CONTENT), chunk)
+                batches.load(tx, _staged, ("line", *CONTENT), chunk)
         with self._db.read() as tx:
             tx.exec_driver_sql(f"CREATE INDEX staged_order ON {_staged.name} ({', '.join(_ORDER)})")
             if not self._db.is_sqlite:

@@ -99,19 +99,18 @@ _BITS = {
 }
 _MEASUREMENTS = tuple(Measurement)
 _EYES = {eye: eye.value for eye in Eye}  # drivers bind a plain str far faster than a subclass
-_iso = lru_cache(1 << 16)(dt.date.isoformat)
 
 
 def to_row(record: Record, also: tuple[ExamKind, ...] = ()) -> tuple[object, ...]:
-    """Plain values that every driver takes as they are. A kind only in `also` is a deletion."""
+    """A kind that stands only in `also` is stated to be deleted."""
     patient_id, issuer, eye, date, time, birth_date, device, reference, values, refusals = record
     return (
         patient_id,
         issuer,
         _EYES[eye],
-        _iso(date),
+        date,
         time.isoformat() if time else "",
-        birth_date and _iso(birth_date),
+        birth_date,
         device,
         reference,
         _kinds((*values, *refusals, *also)),

@@ -3,7 +3,7 @@
 import datetime as dt
 import re
 from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache, partial
+from functools import partial
 from operator import itemgetter
 from typing import TypeVar
 
@@ -18,14 +18,32 @@ T = TypeVar("T")
 Faults = dict[ExamKind, str]
 
 _LONGEST_TEXT = 200
+_REMEMBERED = 30_000  # cells of each column; enough for eighty years of dates
 _IDENTITY = (
     *(Column.PATIENT_ID, Column.ISSUER, Column.EYE, Column.DATE, Column.TIME),
     *(Column.BIRTH_DATE, Column.DEVICE, Column.EXAM_ID),
 )
 
 
+class _Memo(dict[str, T]):
+    """Cells repeat, so each distinct one is parsed once."""
+
+    def __init__(self, parse: Callable[[str], T], column: str = "") -> None:
+        self._parse = parse
+        self._prefix = column and f"{column}: "
+
+    def __missing__(self, cell: str) -> T:
+        try:
+            value = self._parse(cell)
+        except ValueError as error:
+            raise ValueError(f"{self._prefix}{error}") from None
+        if len(self) < _REMEMBERED and len(cell) < _LONGEST_TEXT:
+            self[cell] = value
+        return value
+
+
 class RowReader:
-    """Reads rows that share a header. Cells repeat, so each distinct one is parsed once."""
+    """Reads rows that share a header."""
 
     def __init__(
         self,
@@ -41,20 +59,20 @@ class RowReader:
         self._limits = limits
         # An absent column reads the empty cell that `read` appends.
         self._identity = itemgetter(*(positions.get(column, -1) for column in _IDENTITY))
-        self._issuer = _parser(Column.ISSUER, lambda cell: _text(cell) or issuer)
-        self._device = _parser(Column.DEVICE, lambda cell: _text(cell) or device)
-        self._eye = _parser(Column.EYE, _eye)
-        self._date = _parser(Column.DATE, partial(_day_and_time, moment))
-        self._time = _parser(Column.TIME, cells.parse_time)
-        self._birth = _parser(Column.BIRTH_DATE, lambda c: m.date() if (m := moment(c)) else None)
-        self._perimeter = lru_cache(256)(reliability.perimeter_objection)
+        self._issuer = _Memo(lambda cell: _text(cell) or issuer)
+        self._device = _Memo(lambda cell: _text(cell) or device)
+        self._eye = _Memo(_eye, Column.EYE)
+        self._date = _Memo(partial(_day_and_time, moment), Column.DATE)
+        self._time = _Memo(cells.parse_time, Column.TIME)
+        self._birth = _Memo(lambda c: m.date() if (m := moment(c)) else None, Column.BIRTH_DATE)
+        self._perimeter = _Memo(reliability.perimeter_objection)
         self._values = [
-            (m, positions[m], lru_cache(1 << 15)(partial(_value, m, (scale or {}).get(m, 1))))
+            (m, positions[m], _Memo(partial(_value, m, (scale or {}).get(m, 1))))
             for m in Measurement
             if m in positions
         ]
         self._checks = [
-            (check, positions[check.column], _parser(check.column, check.objection))
+            (check, positions[check.column], _Memo(check.objection, check.column))
             for check in reliability.checks(limits)
             if check.column in positions
         ]
@@ -68,29 +86,29 @@ class RowReader:
         row.append("")
         patient_id, issuer, eye, date, time, birth, device, reference = self._identity(row)
         patient_id = patient_id_of(patient_id)
-        day, clock = self._date(date)
-        born = self._birth(birth)
+        day, clock = self._date[date]
+        born = self._birth[birth]
         if born and born > day:
             raise ValueError("birth_date is after the date of the exam; are they swapped?")
-        device = self._device(device)
+        device = self._device[device]
         reference = reference and _text(reference)
 
         values: dict[Measurement, float] = {}
         faults: Faults = {}
-        for measurement, position, parse in self._values:
+        for measurement, position, parsed in self._values:
             try:
-                if (value := parse(row[position])) is not None:
+                if (value := parsed[row[position]]) is not None:
                     values[measurement] = value
             except ValueError as error:
                 faults.setdefault(measurement.spec.exam, str(error))
         refusals: Faults = {}
-        if device and Measurement.MD in values and (objection := self._perimeter(device)):
+        if device and Measurement.MD in values and (objection := self._perimeter[device]):
             refusals[ExamKind.FIELD] = objection
         if self._derives:
             self._derive(row, values, refusals, faults)
-        for check, position, judge in self._checks:
+        for check, position, judged in self._checks:
             try:
-                objection, verdicts = judge(row[position]), refusals
+                objection, verdicts = judged[row[position]], refusals
             except ValueError as error:
                 objection, verdicts = str(error), faults
             if objection:
@@ -102,9 +120,9 @@ class RowReader:
         if faults:  # mending the value would not make an unreliable exam usable
             refusals = faults | refusals
 
-        who = (patient_id, self._issuer(issuer), self._eye(eye))
-        when = (day, self._time(time) or clock, born)
-        return Record(*who, *when, device, reference, values, refusals), faults
+        issuer, eye, clock = self._issuer[issuer], self._eye[eye], self._time[time] or clock
+        fields = (patient_id, issuer, eye, day, clock, born, device, reference, values, refusals)
+        return Record._make(fields), faults
 
     def _derive(
         self, row: Sequence[str], values: dict[Measurement, float], refusals: Faults, faults: Faults
@@ -146,17 +164,6 @@ def patient_id_of(cell: str) -> str:
     if not patient_id.isprintable() or "\ufffd" in patient_id or len(patient_id) > _LONGEST_TEXT:
         raise ValueError("patient_id is too long or has unreadable characters; save as UTF-8")
     return patient_id
-
-
-def _parser(column: Column, parse: Callable[[str], T]) -> Callable[[str], T]:
-    @lru_cache(1 << 16)
-    def named(cell: str) -> T:
-        try:
-            return parse(cell)
-        except ValueError as error:
-            raise ValueError(f"{column}: {error}") from None
-
-    return named
 
 
 def _text(cell: str) -> str:
