@@ -5,6 +5,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Literal
 
 from dateutil import parser as dateutil
@@ -72,12 +73,12 @@ def parse_time(text: str) -> dt.time | None:
     if is_missing(text):
         return None
     plain = text.strip()
-    try:
-        if ":" in plain and not re.fullmatch(r"\d\d:[\d:.]+", plain):
+    with suppress(ValueError, ArithmeticError):
+        if re.fullmatch(r"\d\d(:?\d\d){1,2}(\.\d+)?", plain):
+            return dt.time.fromisoformat(plain).replace(microsecond=0)
+        if ":" in plain:
             return dateutil.parse(plain, ignoretz=True).time().replace(microsecond=0)
-        return dt.time.fromisoformat(plain).replace(microsecond=0, tzinfo=None)
-    except (ValueError, ArithmeticError):
-        raise ValueError(f"{_quoted(text)} is not a time; write it like 14:30") from None
+    raise ValueError(f"{_quoted(text)} is not a time; write it like 14:30")
 
 
 def parse_date(text: str, order: DateOrder | None = None) -> dt.date | None:

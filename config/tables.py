@@ -3,6 +3,7 @@
 import csv
 import datetime as dt
 import io
+import math
 import re
 import warnings
 from collections.abc import Callable, Collection, Generator, Iterator
@@ -21,6 +22,7 @@ Progress = Callable[[float], None]  # told the fraction read so far
 _Rows = Generator[Row, None, None]
 
 _HEADER_WITHIN = 50  # rows
+_ENCODINGS = ["utf_16", "utf_8", "cp1252"]
 _SAMPLE_BYTES = 1 << 18
 _PROGRESS_EVERY = 4096  # rows
 
@@ -113,12 +115,12 @@ def _separations(path: Path, start: bytes) -> list[Callable[[Progress], _Rows]]:
     if len(start) == _SAMPLE_BYTES:  # end the sample between two characters
         end = max(start.rfind(b"\n"), start.rfind(b"\r"))
         start = start[: end + end % 2]
-    text = charset_normalizer.from_bytes(
-        start, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1, enable_fallback=False
-    ).best()
-    if text is None:
+    fitting = charset_normalizer.from_bytes(start, cp_isolation=_ENCODINGS, threshold=math.inf)
+    if not fitting:
         raise UnreadableError("this is neither text nor xlsx; save it as CSV UTF-8")
-    return [partial(_text_rows, path, text.encoding, separator) for separator in ",;\t|"]
+    # Not its best guess, which goes by language and takes a table's few accents for mess.
+    encoding = min((match.encoding for match in fitting), key=_ENCODINGS.index)
+    return [partial(_text_rows, path, encoding, separator) for separator in ",;\t|"]
 
 
 def _text_rows(path: Path, encoding: str, separator: str, progress: Progress) -> _Rows:

@@ -18,13 +18,9 @@ _OURS = Format(name="imported table", columns={})
 _VALUES = {*Measurement, Column.SPHERE, Column.MEAN_DEFECT}
 _WHO_AND_WHEN = {*REQUIRED, Column.ISSUER, Column.BIRTH_DATE, Column.TIME}
 _SYNONYMS = {
-    "patientid": Column.PATIENT_ID,
     "laterality": Column.EYE,
     "exam_date": Column.DATE,
-    "examdate": Column.DATE,
     "exam_time": Column.TIME,
-    "examtime": Column.TIME,
-    "birthdate": Column.BIRTH_DATE,
     "date_of_birth": Column.BIRTH_DATE,
     "dob": Column.BIRTH_DATE,
 }
@@ -82,7 +78,9 @@ class Layout:
 def recognise(path: Path, settings: Measurements, order: cells.DateOrder | None) -> Layout:
     formats = (*settings.formats, _HEYEX)
     mapped = {column_name(heading) for format_ in formats for heading in format_.columns.values()}
-    table = read_table(path, {*COLUMNS, *_SYNONYMS, *mapped})
+    table = read_table(
+        path, {name for each in (*COLUMNS, *_SYNONYMS, *mapped) for name in (each, _key(each))}
+    )
     format_, positions, notes = _match(table.columns, settings.formats)
     if reason := lack(positions):
         raise UnreadableError(
@@ -93,8 +91,9 @@ def recognise(path: Path, settings: Measurements, order: cells.DateOrder | None)
 
 
 def own_columns(headings: Sequence[str]) -> dict[str, int]:
-    ours = {_SYNONYMS[h].value: i for i, h in enumerate(headings) if h in _SYNONYMS}
-    return ours | {h: i for i, h in enumerate(headings) if h in COLUMNS}
+    found = _positions(headings)
+    names = {**_SYNONYMS, **{column: column for column in COLUMNS}}
+    return {str(column): found[_key(name)] for name, column in names.items() if _key(name) in found}
 
 
 def lack(positions: Mapping[str, int]) -> str | None:
@@ -108,20 +107,20 @@ def lack(positions: Mapping[str, int]) -> str | None:
 def _match(
     headings: Sequence[str], configured: Sequence[Format]
 ) -> tuple[Format, dict[str, int], list[str]]:
-    found = {heading: position for position, heading in enumerate(headings)}
+    found = _positions(headings)
     ours = own_columns(headings)
 
     def mapped(format_: Format) -> dict[str, int]:
-        names = {column: column_name(heading) for column, heading in format_.columns.items()}
+        names = {column: _key(heading) for column, heading in format_.columns.items()}
         positions = {column: i for column, i in ours.items() if column in _WHO_AND_WHEN}
         return positions | {column: found[name] for column, name in names.items() if name in found}
 
     for format_ in sorted(configured, key=lambda format_: -len(format_.columns)):
         if format_.columns.keys() <= (positions := mapped(format_)).keys():
             return format_, positions, []
-    if found.keys() & {"mrw_global", "rnflmean_g"}:
+    if found.keys() & {"mrwglobal", "rnflmeang"}:
         positions = mapped(_HEYEX)
-        if (quality := found.get("mean_quality", found.get("quality"))) is not None:
+        if (quality := found.get("meanquality", found.get("quality"))) is not None:
             positions[Column.OCT_QUALITY] = quality
         unused = ["Refraction [D] is not read: HEYEX writes 0 where nobody entered it"]
         return _HEYEX, positions, unused if "refraction" in found else []
@@ -130,6 +129,15 @@ def _match(
     if "slv" in found and Measurement.MD in ours:  # only an Octopus reports sLV
         ours[Column.MEAN_DEFECT.value] = ours.pop(Measurement.MD)
         notes.append("this looks like an Octopus export, so MD is read as a mean defect")
-    if ignored := [h for h, i in found.items() if h and i not in ours.values()]:
+    if ignored := [h for i, h in enumerate(headings) if h and i not in ours.values()]:
         notes.append(f"columns that are not read: {', '.join(ignored)}")
     return _OURS, ours, notes
+
+
+def _key(heading: str) -> str:
+    """`PatientID` and `Patient ID` are one heading."""
+    return column_name(heading).replace("_", "")
+
+
+def _positions(headings: Sequence[str]) -> dict[str, int]:
+    return {_key(heading): position for position, heading in enumerate(headings)}

@@ -2,6 +2,7 @@
 
 import datetime as dt
 import re
+import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from operator import itemgetter
@@ -19,6 +20,7 @@ Faults = dict[ExamKind, str]
 
 _LONGEST_TEXT = 200
 _REMEMBERED = 30_000  # cells of each column; enough for eighty years of dates
+_MANGLED_ID = re.compile(r"\d([.,]\d+)?[eE]\+\d+|\d+\.0")
 _IDENTITY = (
     *(Column.PATIENT_ID, Column.ISSUER, Column.EYE, Column.DATE, Column.TIME),
     *(Column.BIRTH_DATE, Column.DEVICE, Column.EXAM_ID),
@@ -91,7 +93,7 @@ class RowReader:
         if born and born > day:
             raise ValueError("birth_date is after the date of the exam; are they swapped?")
         device = self._device[device]
-        reference = reference and _text(reference)
+        reference = reference and _text(reference).removesuffix(".0")
 
         values: dict[Measurement, float] = {}
         faults: Faults = {}
@@ -159,15 +161,15 @@ def patient_id_of(cell: str) -> str:
         patient_id = patient_id[2:-1]
     if cells.is_missing(patient_id):
         raise ValueError("patient_id is empty")
-    if "+" in patient_id and re.fullmatch(r"\d([.,]\d+)?[eE]\+\d+", patient_id):
-        raise ValueError("a spreadsheet has rounded patient_id; format that column as text")
+    if _MANGLED_ID.fullmatch(patient_id):
+        raise ValueError("patient_id has been turned into a number; format that column as text")
     if not patient_id.isprintable() or "\ufffd" in patient_id or len(patient_id) > _LONGEST_TEXT:
         raise ValueError("patient_id is too long or has unreadable characters; save as UTF-8")
-    return patient_id
+    return unicodedata.normalize("NFC", patient_id)
 
 
 def _text(cell: str) -> str:
-    text = " ".join(cell.replace("\0", " ").split())
+    text = " ".join(unicodedata.normalize("NFC", cell).replace("\0", " ").split())
     return "" if cells.is_missing(text) else text[:_LONGEST_TEXT]
 
 
