@@ -90,7 +90,7 @@ def _resources(site: Site, kind: str) -> None:
     before = sum(sum(process.cpu_times()[:2]) for process in processes)
     time.sleep(10)
     idle = 10 * (sum(sum(process.cpu_times()[:2]) for process in processes) - before)
-    figures = f"listener {listener} MB, task process {worker} MB at most; then idle at {idle:.1f} % of a core"
+    figures = f"peaks of {listener} MB listening, {worker} MB working; idle {idle:.1f} % of a core"
     line(f"Memory, {kind}", figures)
 
 
@@ -166,7 +166,7 @@ def reprocess() -> None:
         # Every study gets a revision, as after a change of the hybrid.
         site.config.write_text(site.config.read_text() + "[decision]\nprevalence = 0.8\n")
         quick = timed(lambda: site.run("reprocess"))
-    figures = f"{count} studies in {quick:.1f} s; in full {full:.1f} s; each includes {start:.1f} s to start"
+    figures = f"{count} studies in {quick:.1f} s, in full {full:.1f} s; {start:.1f} s is the start"
     line("Reprocess after a change of the hybrid's settings", figures, full / quick, "10 or more")
     line(
         "  the same without the start",

@@ -100,7 +100,7 @@ class Hospital:
     def spawn(self, name):
         with (self.folder / "log").open("ab") as log:
             command = [*COMMAND, name.partition("-")[0], "--config", self.config]
-            self.processes[name] = subprocess.Popen(command, stderr=log, start_new_session=True)
+            self.processes[name] = subprocess.Popen(command, stderr=log, process_group=0)
 
     def kill(self, name="serve"):
         """With its children, and without warning."""
@@ -161,7 +161,7 @@ class Hospital:
         try:
             return wait_for(condition, seconds)
         except AssertionError:
-            raise AssertionError(f"gave up waiting; the log ends:\n{self.log()[-4000:]}") from None
+            raise AssertionError(f"gave up waiting; the log ends:\n{self.log()[-3000:]}") from None
 
     def wait_until_idle(self):
         """Until nothing waits for assessment, and nothing that is due waits for delivery."""

@@ -12,7 +12,6 @@ from config.settings import Settings
 log = logging.getLogger(__name__)
 
 _TIMEOUT_SECONDS = 5
-MEMORY = "memory://"
 
 
 def redis_url(settings: Settings) -> str:
@@ -43,7 +42,7 @@ def new_app(url: str) -> Celery:
         broker_connection_max_retries=None,
         broker_transport_options=(
             {"polling_interval": 0.01}
-            if url == MEMORY
+            if url.startswith("memory:")
             else {
                 "socket_timeout": _TIMEOUT_SECONDS,
                 "socket_connect_timeout": _TIMEOUT_SECONDS,

@@ -104,6 +104,7 @@ def main() -> int:
     crew = _crew(replace(Site.open(settings), wake=nudged.set))
     signal.signal(signal.SIGTERM, lambda *_: crew.stopping.set())
     app = broker.new_app(broker_url)
+    app.set_default()  # the pool's threads look their tasks up in it
     sweeper = Sweeper(app, crew, nudged)
     _register_tasks(app, crew, sweeper)
     # Threads, because LightGBM's OpenMP does not survive a fork, and LiteRT frees the interpreter.

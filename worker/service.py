@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 def serve(settings: Settings) -> None:
     with _until_stopped(settings) as (site, stack):
-        supervisor = stack.enter_context(Supervisor(settings, "memory://"))
+        supervisor = stack.enter_context(Supervisor(settings, "memory://embedded/"))
         _listen(replace(site, wake=supervisor.wake), stack)
 
 

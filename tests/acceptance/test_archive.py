@@ -51,7 +51,7 @@ def test_all_four_outputs_join_the_source_study_and_forwarding_makes_no_loop(tmp
 def test_what_the_archive_does_not_confirm_is_sent_again(tmp_path):
     (tmp_path / "lose.lua").write_text(
         "lost = false\n"
-        "function ReceivedInstanceFilter() if lost then return true end lost = true return false end"
+        "function ReceivedInstanceFilter() local keep = lost; lost = true; return keep end"
     )
     options = {"LuaScripts": [str(tmp_path / "lose.lua")]}
     orthanc, hospital = site_with_archive(tmp_path, options, commitment=True, outputs=["sr", "pdf"])

@@ -169,7 +169,7 @@ def test_nothing_is_lost(mode, request, tmp_path):
         faults, camera = Faults(hospital, chance, redis_server, postgres, mounted), Camera(hospital)
         camera.start()
         kinds = itertools.cycle(chance.sample(list(faults.kinds), len(faults.kinds)))
-        resumed, started = defaultdict(list), time.monotonic()
+        resumed = defaultdict(list)
         for turn, kind in zip(range(fault_count), kinds, strict=False):
             *load, probe = range(turn * count // fault_count, (turn + 1) * count // fault_count)
             for number in load:
@@ -214,11 +214,7 @@ def test_nothing_is_lost(mode, request, tmp_path):
         repeats += len(received) - len(sent)
 
     total = sum(report.revision for report in newest.values())
-    print(
-        f"\n{mode}: {count} studies, {total} revisions, {repeats} repeated deliveries, {time.monotonic() - started:.0f} s"
-    )
+    print(f"\n{mode}: {count} studies, {total} revisions, {repeats} repeated deliveries")
     for kind, times in resumed.items():
-        print(
-            f"  {kind:<22}{len(times):>4} times; a new study was delivered within {max(times):.1f} s"
-        )
+        print(f"  {kind:<22}{len(times):>4} times; a new result within {max(times):.1f} s")
     assert max(max(times) for times in resumed.values()) < RESUME_SECONDS

@@ -6,7 +6,6 @@ import pytest
 
 from config.settings import TEMPLATE, ConfigurationError, load
 from dicom_io.stand_in import as_file
-from tests.clinic import DAMAGED
 from tests.hospital import COMMAND, DAY, Hospital, visit
 from tests.servers import free_port
 
@@ -55,9 +54,7 @@ def test_an_admins_day(tmp_path):
 
 def test_reprocessing_previews_changes_nothing_and_sends_only_when_told(tmp_path):
     photographs, table = visit("A"), tmp_path / "late.csv"
-    table.write_text(
-        f"patient_id,eye,date,{','.join(DAMAGED)}\nA,R,{DAY},{','.join(map(str, DAMAGED.values()))}\n"
-    )
+    table.write_text(f"patient_id,eye,date,rnfl_global,bmo_mrw,md\nA,R,{DAY},48,110,-16\n")
     with Hospital(tmp_path, {"measurements": {"recent_days": 0}}) as hospital:
         hospital.send(*photographs)
         hospital.wait_until_idle()

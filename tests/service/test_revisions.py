@@ -1,4 +1,5 @@
 import datetime as dt
+from itertools import pairwise
 
 import cv2
 import numpy as np
@@ -109,9 +110,7 @@ def test_a_clinic_morning_makes_no_storm_and_ends_complete(clinic, seed):
     clinic.work(after=31 * MINUTE)
 
     reports = clinic.reports(left)
-    turns = 1 + sum(
-        a.findings() != b.findings() for a, b in zip(reports, reports[1:], strict=False)
-    )
+    turns = 1 + sum(a.findings() != b.findings() for a, b in pairwise(reports))
     assert len(clinic.messages) == len(clinic.objects) <= min(turns + 1, 4)
     assert clinic.deliveries(left)[-1].revision == reports[-1].revision
     assert clinic.deliveries(left)[-1].state == "delivered"
