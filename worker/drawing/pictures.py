@@ -36,6 +36,7 @@ def draw(
             pen.line(rim, INK, 1.3, closed=True)
             pen.line(rim, WHITE, 0.7, closed=True)
         if cup := _placed(disc.cup_contour, disc.crop, x, y, side):
+            pen.line(cup, WHITE, 1.5, closed=True, dash=(2.5, 1.8))  # for a dark photograph
             pen.line(cup, (0, 0.15, 0.45), 0.9, closed=True, dash=(2.5, 1.8))
     if eye.eye and not eye.other_eye_shown:
         letters = "TN" if eye.eye is Eye.RIGHT else "NT"
