@@ -37,7 +37,7 @@ class Database:
     @classmethod
     def open(cls, url: str) -> Self:
         """Connect, and bring a new or older database up to date."""
-        database = cls(_engine(url))
+        database = cls(new_engine(url))
         if database.schema_version() != schema_versions()[-1]:
             database.upgrade()
         return database
@@ -101,7 +101,7 @@ def schema_versions() -> list[str]:
     return sorted(path.name[:4] for path in (_MIGRATIONS / "versions").glob("[0-9]*.py"))
 
 
-def _engine(address: str) -> Engine:
+def new_engine(address: str) -> Engine:
     try:
         url = make_url(address)
     except (exc.ArgumentError, ValueError):

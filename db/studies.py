@@ -17,7 +17,6 @@ from sqlalchemy import (
     exists,
     func,
     null,
-    or_,
     select,
 )
 
@@ -92,7 +91,7 @@ _BY_ID = _ROWS.where(studies.c.id == bindparam("study"))
 _BY_UID = _ROWS.join(study_uids).where(study_uids.c.uid == bindparam("uid"))
 _UPDATE = studies.update().where(studies.c.id == bindparam("study"))
 # A study falls due only once its photographs are analysed, so the queue never holds dead wood.
-# Adding "" keeps the planner on the study's index: that of the state grows with a backlog.
+# Adding "" or 0 to a column keeps the planner off its index where that would be the slower way.
 _ANALYSING = exists().where(objects.c.study_id == studies.c.id, objects.c.state + "" == "waiting")
 _SCHEDULE = _UPDATE.values(due_at=case((_ANALYSING, null()), else_=studies.c.settles_at))
 _ADOPT = _UPDATE.values(
@@ -237,13 +236,14 @@ def touch_patients(
     *,
     now: float,
 ) -> None:
-    """Measurements or ids have changed. A study that is still waiting always takes them in."""
+    """Measurements or ids have changed for studies received since then, or for all."""
     c = studies.c
-    conditions: list[ColumnElement[bool]] = [c.patient_id.in_(patient_ids), c.closed.is_(None)]
-    if received_since is not None:
-        conditions.append(or_(c.received_at >= received_since, c.state == StudyState.WAITING))
+    concerned = (c.patient_id.in_(patient_ids), c.closed.is_(None))
     values = {"now": now, "at": now, "rank": int(Priority.LIVE), "send": str(Sending.CHANGES)}
-    tx.execute(_touching(*conditions), values)
+    tx.execute(_touching(*concerned, c.received_at + 0 >= (received_since or 0)), values)
+    # An older one that is being assessed anyway takes them in, but is neither sent nor hurried.
+    values |= {"rank": int(Priority.BULK), "send": str(Sending.NOTHING)}
+    tx.execute(_touching(*concerned, c.state + "" == StudyState.WAITING), values)
 
 
 def settle(tx: Transaction, study_id: int, at: float) -> None:

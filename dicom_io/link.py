@@ -12,7 +12,7 @@ from pynetdicom.presentation import PresentationContext
 
 from clinical.errors import PermanentError, RetriableError, UnreachableError
 from config.destinations import DicomDestination
-from dicom_io.transport import TUNING, new_ae
+from dicom_io.transport import TUNING, keep_answers_from_the_reactor, new_ae
 
 UNCOMPRESSED: list[str] = [uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian]
 _REJECTIONS = {  # by source and reason (PS3.8 9.3.4)
@@ -112,7 +112,7 @@ class Link:
             raise UnreachableError(f"cannot find {self.peer}: {error}; {unreachable}") from None
         if association.is_established:
             association.network_timeout_response = "A-RELEASE"  # when idle, part politely
-            _keep_answers_from_the_reactor(association)
+            keep_answers_from_the_reactor(association)
             return association
         if distrust:
             raise PermanentError(
@@ -128,24 +128,6 @@ class Link:
         if association.rejected_contexts:
             raise PermanentError(f"{self.peer} accepts none of our SOP classes; enable them there")
         raise UnreachableError(f"no association with {self.peer} came about; {unreachable}")
-
-
-def _keep_answers_from_the_reactor(association: Any) -> None:
-    """Closes two races in how pynetdicom 3.0 pauses its reactor thread during a request.
-
-    When one request closely follows another the reactor may still run, take the answer and
-    drop it. It is the only reader that does not block, and has nothing to serve here.
-    And serving a commitment answer marks a paused reactor as running, for which a request
-    would wait for ever.
-    """
-    read, serve = association.dimse.get_msg, association._serve_request
-
-    def serve_and_stay_paused(*request: object) -> None:
-        serve(*request)
-        association._is_paused = True
-
-    association.dimse.get_msg = lambda block=False: read(block) if block else (None, None)
-    association._serve_request = serve_and_stay_paused
 
 
 def _watched(context: ssl.SSLContext, distrust: list[str]) -> ssl.SSLContext:

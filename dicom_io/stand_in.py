@@ -17,7 +17,7 @@ from pynetdicom.presentation import build_context
 from clinical.patient import Eye, Patient
 from clinical.study import Study
 from dicom_io.classes import TRANSFER_SYNTAXES
-from dicom_io.transport import TUNING, new_ae
+from dicom_io.transport import TUNING, keep_answers_from_the_reactor, new_ae
 
 _ARCHIVED = (
     uid.UID("1.2.840.10008.1.1"),  # Verification
@@ -77,6 +77,7 @@ def send(
     contexts = [build_context(*pair) for pair in pairs]
     ae = new_ae(caller)
     association = ae.associate("127.0.0.1", port, contexts, called, evt_handlers=TUNING)
+    keep_answers_from_the_reactor(association)
     statuses = [
         association.send_c_store(dataset).get("Status") if association.is_established else None
         for dataset in datasets

@@ -2,6 +2,7 @@
 
 import socket
 from functools import partial
+from typing import Any
 
 from pydicom.uid import UID
 from pynetdicom import AE, _config, evt
@@ -22,6 +23,24 @@ def new_ae(title: str) -> AE:
     ae.implementation_class_uid = IMPLEMENTATION_UID
     ae.implementation_version_name = f"{PRODUCT}_{VERSION}"[:16]
     return ae
+
+
+def keep_answers_from_the_reactor(association: Any) -> None:
+    """Closes two races in how pynetdicom 3.0 pauses its reactor thread during a request.
+
+    When one request closely follows another the reactor may still run, take the answer and
+    drop it. It is the only reader that does not block, and has nothing to serve here.
+    And serving a commitment answer marks a paused reactor as running, for which a request
+    would wait for ever.
+    """
+    read, serve = association.dimse.get_msg, association._serve_request
+
+    def serve_and_stay_paused(*request: object) -> None:
+        serve(*request)
+        association._is_paused = True
+
+    association.dimse.get_msg = lambda block=False: read(block) if block else (None, None)
+    association._serve_request = serve_and_stay_paused
 
 
 def _receive(connection: socket.socket, size: int) -> bytearray:

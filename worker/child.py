@@ -20,7 +20,7 @@ from celery import Celery
 
 from clinical.errors import OpticdiscError, RetriableError
 from db.work import Lane, Step
-from worker import broker, housekeeping, library, logs
+from worker import broker, housekeeping, library, logs, rendering
 from worker.analysis import Analyst
 from worker.assessment import Assessor
 from worker.crew import Crew, Hand, analysis_threads
@@ -34,7 +34,7 @@ _DRAIN_SECONDS = 20
 
 
 def _crew(site: Site) -> Crew:
-    """With the models loaded, so that the first patient does not wait for them."""
+    """With models, fonts and code tables loaded, so that the first patient does not wait for them."""
     library.install(site, library.shipped())
     analysts = [Analyst(site) for _ in range(analysis_threads(site))]
     assessor = Assessor(site)
@@ -45,6 +45,7 @@ def _crew(site: Site) -> Crew:
     assessor.hybrid(version)
     hands: dict[Lane, list[Hand]] = {Lane(Step.ANALYSE): [*analysts], Lane(Step.ASSESS): [assessor]}
     for destination in site.settings.destinations:
+        rendering.rehearse(destination)
         hands[Lane(Step.DELIVER, destination.name)] = [Courier(site, destination)]
     return Crew(site, hands)
 

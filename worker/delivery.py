@@ -89,7 +89,9 @@ class Courier:
             previous = revisions.get(tx, seen.revision_id) if seen else None
         if report.withdrawn and previous:
             # What this destination has may be older than the last revision.
-            report = replace(report, study=previous.study, eyes=previous.eyes)
+            report = replace(
+                report, patient=previous.patient, study=previous.study, eyes=previous.eyes
+            )
         rendered = render(
             self._addressed(report),
             previous and self._addressed(previous),

@@ -1,15 +1,20 @@
 """One report in the formats that one destination takes."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
 
-from clinical.report import Report
-from clinical.study import Photograph
+from clinical.errors import OpticdiscError
+from clinical.patient import Eye, Patient
+from clinical.report import EyeReport, Report
+from clinical.study import Photograph, Study
 from config.destinations import Destination, Hl7Destination
+from dicom_io.classes import PHOTOGRAPH_CLASSES
 from dicom_io.results import segmentation, sr, summary
 from dicom_io.results.edition import Edition
 from hl7_io import oru
@@ -47,6 +52,33 @@ def render(
         else:
             outputs.append(Output(kind, edition.instance_uid(kind), builders[kind]()))
     return outputs
+
+
+def rehearse(destination: Destination) -> None:
+    """The first rendering in a process loads most of a second's worth of tables and fonts."""
+    patient, study = Patient(id="0"), Study(uid="2.25.1")
+    photograph = Photograph(
+        uid="2.25.2",
+        sop_class=PHOTOGRAPH_CLASSES[0],
+        series_uid="2.25.3",
+        study=study,
+        patient=patient,
+        eye=Eye.RIGHT,
+        date=None,
+    )
+    report = Report(
+        uid="2.25.4",
+        order_id="0",
+        revision=1,
+        issued=datetime.now(UTC),
+        study=study,
+        patient=patient,
+        eyes=(EyeReport(photograph=photograph),),
+        model_version="0",
+        simulated_cohort=False,
+    )
+    with suppress(OpticdiscError):  # a real delivery will meet it again, and tell the admin
+        render(report, None, destination, lambda _: None)
 
 
 def _segmentations(edition: Edition) -> list[Output]:
