@@ -63,10 +63,13 @@ def bulk_load(url, prepared):
         subprocess.run([program("sqlite3"), db.engine.url.database, command], check=True)
     else:
         statement = "COPY measurement_records FROM STDIN (FORMAT csv, NULL 'NULL')"
-        with db.write() as tx, prepared.open("rb") as file:
-            with tx.connection.driver_connection.cursor().copy(statement) as copy:
-                while block := file.read(1 << 20):
-                    copy.write(block)
+        with (
+            db.write() as tx,
+            prepared.open("rb") as file,
+            tx.connection.driver_connection.cursor().copy(statement) as copy,
+        ):
+            while block := file.read(1 << 20):
+                copy.write(block)
     db.close()
     return time.perf_counter() - started
 

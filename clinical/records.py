@@ -37,6 +37,7 @@ class Column(StrEnum):
 
 COLUMNS: tuple[str, ...] = tuple(column.value for column in (*Column, *Measurement))
 REQUIRED = (Column.PATIENT_ID, Column.EYE, Column.DATE)
+IDENTITY = (*REQUIRED, Column.ISSUER, Column.BIRTH_DATE, Column.TIME, Column.DEVICE, Column.EXAM_ID)
 
 # Unchecked text by column. Each route gets this far by itself, and all share the checks after it.
 Cells = Mapping[str, str]

@@ -7,7 +7,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from clinical.measurements import Measurement
 from clinical.patient import Eye
-from clinical.records import COLUMNS
+from clinical.records import COLUMNS, IDENTITY
 from config.base import (
     ConfiguredPath,
     Connection,
@@ -96,6 +96,12 @@ class ObservationCode(Section):
 
     column: ColumnName
     eye: Eye | None = None  # else the message has to say it
+
+    @model_validator(mode="after")
+    def _observable(self) -> Self:
+        if self.column in IDENTITY:
+            raise ValueError(f"{self.column} comes from PID, OBR or OBX fields; remove this code")
+        return self
 
 
 class Hl7Listener(Section):

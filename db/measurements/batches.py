@@ -76,11 +76,11 @@ def begin(tx: Transaction, route: Route, source: str, now: float, digest: str | 
 def part(tx: Transaction, batch_id: int, *, last: bool) -> Iterator[None]:
     """Account for the records that the block inserts. Writers take turns, so these are a range."""
     newest = select(func.coalesce(func.max(records.c.id), 0))
-    before = tx.execute(newest).scalar_one()
+    first = tx.execute(newest).scalar_one() + 1
     yield
-    added = select(func.count(), func.min(records.c.id), func.max(records.c.id))
-    count, first, final = tx.execute(added.where(records.c.id > before)).one()
-    extent = {"first_record": first or 0, "last_record": final or 0}
+    final = tx.execute(newest).scalar_one()
+    count = tx.scalar(select(func.count()).where(records.c.id.between(first, final)))
+    extent = {"first_record": first, "last_record": final}
     tx.execute(parts.insert().values(batch_id=batch_id, pending=True, **extent))
     grown = batches.update().values(rows=batches.c.rows + count, complete=last)
     tx.execute(grown.where(batches.c.id == batch_id))

@@ -121,8 +121,9 @@ class Staging:
         )
         corrected = restated(twin, self._source, lambda batch: batch > twin.c.batch_id)
         with self._db.read() as tx:
-            outdated = tx.execute(_staged.delete().where(identical.where(corrected))).rowcount
-            return outdated + tx.execute(_staged.delete().where(identical)).rowcount, outdated
+            current = tx.execute(_staged.delete().where(identical.where(~corrected))).rowcount
+            outdated = tx.execute(_staged.delete().where(identical)).rowcount
+        return current + outdated, outdated
 
     def count(self) -> int:
         with self._db.read() as tx:

@@ -19,7 +19,7 @@ from db.measurements.tables import CONTENT, SAME_OCCASION, batches, parts, recor
 
 Touch = Callable[[Transaction, Collection[str] | Select[Any], float | None], object]
 
-_ANNOUNCED_AT_ONCE = 20_000  # records; keeps the write lock short after a large import
+_ANNOUNCED_AT_ONCE = 10_000  # records; keeps the write lock short after a large import
 _PENDING = text("pending = true")  # spelt as in the partial index, or SQLite would not use it
 _IDS = bindparam("ids", type_=records.c.patient_id.type, expanding=True)
 _merges = tables.merges.c
@@ -146,14 +146,15 @@ def announce(tx: Transaction, now: float, recent_days: float, touch: Touch) -> b
     size = (parts.c.last_record - parts.c.first_record + 1).label("size")
     pending = select(parts, size, batches.c.source, batches.c.withdrawn_at).where(_PENDING)
     pending = pending.join(batches, batches.c.id == parts.c.batch_id)
+    news = tx.execute(pending.order_by(size, parts.c.id).limit(20)).all()
     room = _ANNOUNCED_AT_ONCE
-    for part in tx.execute(pending.order_by(size, parts.c.id).limit(20)).all():
+    for part in news:
         if room < part.size and room < _ANNOUNCED_AT_ONCE:
             break
         room -= part.size
         _announce(tx, part, now - recent_days * 86400, touch)
         tx.execute(parts.update().where(parts.c.id == part.id).values(pending=False))
-    return room < _ANNOUNCED_AT_ONCE
+    return bool(news)
 
 
 def _announce(tx: Transaction, part: Row[Any], recent: float, touch: Touch) -> None:

@@ -2,6 +2,7 @@
 
 import datetime as dt
 import json
+import re
 from contextlib import suppress
 
 import pytest
@@ -12,7 +13,9 @@ from typer.testing import CliRunner
 from admin.measurements import app
 from clinical.errors import UnreadableError
 from clinical.records import COLUMNS
+from config.settings import load
 from tests.measurements.desk import HEADER, seeded
+from tests.servers import REPOSITORY
 
 HUMPHREY = """<?xml version="1.0"?><CZM-XML xmlns="http://www.meditec.zeiss.com/czm">
 <CZM_HFA_EMR_IOD><patient_id>P</patient_id><laterality>L</laterality>
@@ -46,6 +49,8 @@ def test_a_later_date_settles_the_order_unless_another_contradicts_it(desk, cloc
     lines = (f"{HEADER},md", f"P,R,1/2/24{clock},-1", f"Q,R,13/2/24{clock},-1")
     desk.load(*lines)
     assert desk.history().exams[0].date == dt.date(2024, 2, 1)
+    with pytest.raises(UnreadableError, match="day-first, not month-first"):
+        desk.load(*lines, date_order="month-first")
     with pytest.raises(UnreadableError, match="day-first and others month-first"):
         desk.load(*lines, f"S,R,02/13/2024{clock},-1")
 
@@ -211,3 +216,11 @@ def test_the_commands(tmp_path, monkeypatch):
     run("withdraw", "2")
     assert [batch["state"] for batch in items("imports")] == ["withdrawn", "stored"]
     assert "current    md=-1" in run("show", "007")
+
+
+def test_the_documented_settings_load(tmp_path):
+    page = (REPOSITORY / "docs/measurements.md").read_text()
+    (tmp_path / "a.toml").write_text("".join(re.findall("```toml(.*?)```", page, re.DOTALL)))
+    settings = load(tmp_path / "a.toml")
+    routes = settings.measurements
+    assert all((routes.formats, routes.folder, routes.hospital, settings.hl7.codes))

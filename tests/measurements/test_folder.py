@@ -64,3 +64,21 @@ def test_a_name_may_come_again_and_other_files_are_left_alone(desk, inbox, look)
     (inbox / "a.csv").write_text(WHOLE.replace("-12.5", "-11"))
     assert look(201, 400) == sorted([*others, "imported/a.csv", "imported/a-2.csv"])
     assert desk.usable() == {"R md": -11}
+
+
+def test_rows_that_follow_a_long_pause_are_not_lost(desk, inbox, look):
+    with (inbox / "a.csv").open("w", buffering=1) as writer:
+        writer.write(WHOLE)
+        assert look(0, 10) == ["imported/a.csv"]
+        writer.write("P,L,2024-01-01,-3\n")
+    assert look(20, 30) == ["imported/a.csv"]
+    assert desk.usable() == {"R md": -12.5, "L md": -3}
+
+
+def test_a_file_that_cannot_be_moved_is_read_once_and_blocks_no_other(desk, inbox, look, caplog):
+    (inbox / "rejected").rmdir()
+    (inbox / "rejected").touch()
+    (inbox / "a.csv").write_text("nothing of use\n")
+    (inbox / "b.csv").write_text(WHOLE)
+    assert look(0, 200, 400) == ["a.csv", "imported/b.csv", "rejected"]
+    assert caplog.messages.count("folder_file_not_moved") == 1

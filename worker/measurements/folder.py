@@ -20,14 +20,15 @@ _READ = {*_TEXT, ".xlsx", ".xls", ".xml"}
 _MOST_REMARKS = 10_000
 
 
-class _StoppingError(Exception):
-    pass
+class _Stopping(BaseException):
+    """Like an interrupt, it must not be taken for a fault of the file."""
 
 
 class _Sighting(NamedTuple):
     state: tuple[int, ...]
     since: float  # by our clock, since a share's own may be wrong
     doubted: bool = False  # it looked cut short, so it gets the longer wait
+    stuck: bool = False  # it has been read, but could not be moved
 
 
 class Watcher:
@@ -35,6 +36,7 @@ class Watcher:
         self._site = site
         self._settings = settings
         self._seen: dict[Path, _Sighting] = {}
+        self._filed: dict[Path, _Sighting] = {}
         self.stop = threading.Event()
         try:
             for name in ("imported", "rejected"):
@@ -51,7 +53,7 @@ class Watcher:
         while not self.stop.wait(pause):
             try:
                 self.look(time.monotonic())
-            except _StoppingError:
+            except _Stopping:
                 return
             except (OSError, RetriableError) as error:
                 reason = error.strerror if isinstance(error, OSError) else str(error)
@@ -59,6 +61,7 @@ class Watcher:
                 self.stop.wait(5)
 
     def look(self, now: float) -> None:
+        self._take_back(now)
         present = {}
         for path in self._settings.path.iterdir():
             ours = path.suffix.casefold() in _READ and not path.name.startswith((".", "~"))
@@ -72,11 +75,33 @@ class Watcher:
             patient = still < self._settings.incomplete_seconds
             if still < self._settings.settle_seconds or (sighting.doubted and patient):
                 continue
-            if not self._take(path, sighting.state, may_wait=patient):
-                self._seen[path] = sighting._replace(doubted=True)
+            if not sighting.stuck:
+                self._take(path, sighting, now, may_wait=patient)
 
-    def _take(self, path: Path, state: tuple[int, ...], *, may_wait: bool) -> bool:
-        """False if the file may still be growing."""
+    def _take_back(self, now: float) -> None:
+        """A writer that had only paused goes on writing to the file where it has moved to."""
+        for path, sighting in list(self._filed.items()):
+            if _state(path) not in (None, sighting.state):
+                path.rename(_free_name(self._settings.path, path))
+            elif now - sighting.since < self._settings.incomplete_seconds:
+                continue
+            del self._filed[path]
+
+    def _take(self, path: Path, sighting: _Sighting, now: float, *, may_wait: bool) -> None:
+        verdict = self._import(path, sighting.state, may_wait=may_wait)
+        if verdict is None:
+            self._seen[path] = sighting._replace(doubted=True)
+        elif _state(path) == sighting.state:
+            try:
+                self._filed[self._file_away(path, *verdict)] = _Sighting(sighting.state, now)
+            except OSError as error:
+                self._seen[path] = sighting._replace(stuck=True)
+                log.warning("folder_file_not_moved", extra={"reason": error.strerror})
+
+    def _import(
+        self, path: Path, state: tuple[int, ...], *, may_wait: bool
+    ) -> tuple[str, list[str]] | None:
+        """Where the file belongs and what to note beside it; None if it may still be growing."""
         remarks: list[str] = []
 
         def remark(remark: files.Remark) -> None:
@@ -85,21 +110,21 @@ class Watcher:
 
         def progress(_: float) -> None:
             if self.stop.is_set():
-                raise _StoppingError
+                raise _Stopping
             if _state(path) != state:
                 raise UnreadableError("the file changed while it was read")
 
         try:
             if may_wait and _ends_inside_a_line(path):
-                return False
+                return None
             observer = files.Observer(remark=remark, progress=progress)
             outcome = files.import_file(self._site, path, observer)
         except UnreadableError as error:
             if may_wait:
-                return False
+                return None
             remarks, bad = [f"nothing was imported: {error}"], True
             log.warning("folder_file_unreadable")
-        except (_StoppingError, RetriableError):
+        except RetriableError:
             raise
         except Exception:  # one file must not block all that follow it
             log.exception("folder_file_failed")
@@ -109,22 +134,25 @@ class Watcher:
             remarks += outcome.account() if remarks or bad else []
             counts = {"import": outcome.import_id, "new": outcome.new, "bad": outcome.bad}
             log.log(logging.WARNING if bad else logging.INFO, "folder_imported", extra=counts)
-        if _state(path) == state:
-            self._file_away(path, "rejected" if bad else "imported", remarks)
-        return True
+        return "rejected" if bad else "imported", remarks
 
-    def _file_away(self, path: Path, name: str, remarks: list[str]) -> None:
+    def _file_away(self, path: Path, name: str, remarks: list[str]) -> Path:
         folder = self._settings.path / name
         folder.mkdir(0o750, exist_ok=True)
-        target, copies = folder / path.name, 1
-        while target.exists():
-            copies += 1
-            target = folder / f"{path.stem}-{copies}{path.suffix}"
+        target = _free_name(folder, path)
         if remarks:
             note = target.with_name(f"{target.name[:200]}.log")
             note.touch(0o640)
             note.write_text("\n".join(remarks) + "\n", "utf-8")
-        path.rename(target)
+        return path.rename(target)
+
+
+def _free_name(folder: Path, path: Path) -> Path:
+    target, copies = folder / path.name, 1
+    while target.exists():
+        copies += 1
+        target = folder / f"{path.stem}-{copies}{path.suffix}"
+    return target
 
 
 def _state(path: Path) -> tuple[int, ...] | None:

@@ -9,14 +9,13 @@ from pathlib import Path
 
 from clinical.errors import UnreadableError
 from clinical.measurements import Measurement
-from clinical.records import COLUMNS, REQUIRED, Column
+from clinical.records import COLUMNS, IDENTITY, REQUIRED, Column
 from config import cells
 from config.measurements import Format, Measurements
 from config.tables import Progress, Row, Table, column_name, read_table
 
 _OURS = Format(name="imported table", columns={})
 _VALUES = {*Measurement, Column.SPHERE, Column.MEAN_DEFECT}
-_WHO_AND_WHEN = {*REQUIRED, Column.ISSUER, Column.BIRTH_DATE, Column.TIME}
 _SYNONYMS = {
     "laterality": Column.EYE,
     "exam_date": Column.DATE,
@@ -55,22 +54,30 @@ class Layout:
     def moment(self, cell: str) -> dt.datetime | None:
         """A date that the file leaves ambiguous refuses the whole file, not just its row."""
         try:
-            order = (self.given_order or self._proven_order) if cells.needs_order(cell) else None
+            order = self._order if cells.needs_order(cell) else None
             return cells.parse_moment(cell, order)
         except cells.AmbiguousDateError as error:
             line = next((line for line, row in self.table.rows() if cell in row), "?")
             raise UnreadableError(f"line {line}, {cell.strip()}: {error}; {_DATE_REMEDY}") from None
 
     @cached_property
-    def _proven_order(self) -> cells.DateOrder | None:
+    def _order(self) -> cells.DateOrder | None:
         dated = [self.positions[c] for c in (Column.DATE, Column.BIRTH_DATE) if c in self.positions]
         # The first characters decide, and there are few distinct ones however long the file is.
         starts = {row[i].strip()[:12] for _, row in self.table.rows() for i in dated}
-        return cells.date_order(re.sub(r"(?<=\d\d)[ ,T].?.?.?$", "", start) for start in starts)
+        try:
+            proven = cells.date_order(re.sub(r"(?<=\d\d)[ ,T].?.?.?$", "", s) for s in starts)
+        except cells.AmbiguousDateError:
+            if self.given_order is None:
+                raise
+            proven = None
+        if self.given_order and proven not in (None, self.given_order):
+            raise cells.AmbiguousDateError(f"the file's dates are {proven}, not {self.given_order}")
+        return self.given_order or proven
 
     def _without_placeholders(self, row: Row) -> Row:
         for name, position in self.positions.items():
-            if name not in _WHO_AND_WHEN and _HEYEX_PLACEHOLDER.fullmatch(row[1][position].strip()):
+            if name not in IDENTITY and _HEYEX_PLACEHOLDER.fullmatch(row[1][position].strip()):
                 row[1][position] = ""
         return row
 
@@ -112,7 +119,7 @@ def _match(
 
     def mapped(format_: Format) -> dict[str, int]:
         names = {column: _key(heading) for column, heading in format_.columns.items()}
-        positions = {column: i for column, i in ours.items() if column in _WHO_AND_WHEN}
+        positions = {column: i for column, i in ours.items() if column not in _VALUES}
         return positions | {column: found[name] for column, name in names.items() if name in found}
 
     for format_ in sorted(configured, key=lambda format_: -len(format_.columns)):

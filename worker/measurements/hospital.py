@@ -3,12 +3,13 @@
 import logging
 import time
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, partial
 
 from clinical.errors import OpticdiscError, PermanentError, RetriableError
 from clinical.measurements import Exam
 from clinical.patient import Patient
 from clinical.records import deletion, occasion, reconcile
+from config.cells import parse_moment
 from config.measurements import HospitalDatabase, Measurements
 from config.tables import column_name
 from db import audit
@@ -36,7 +37,10 @@ class _Client:
         positions = formats.own_columns([column_name(heading) for heading in headings])
         if lack := formats.lack(positions):
             raise PermanentError(f"{lack}; name the columns in measurements.hospital.query with AS")
-        reader = RowReader(positions, settings.reliability, issuer=self._settings.issuer)
+        moment = partial(parse_moment, order=settings.date_order)
+        reader = RowReader(
+            positions, settings.reliability, issuer=self._settings.issuer, moment=moment
+        )
         for row in rows:
             try:
                 record, _ = reader.read(row)

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from clinical.measurements import ExamKind, Measurement
 from clinical.patient import Eye
-from clinical.records import Cells, Column, Record
+from clinical.records import IDENTITY, Cells, Column, Record
 from config import cells
 from config.measurements import Reliability
 from worker.measurements import reliability
@@ -21,10 +21,6 @@ Faults = dict[ExamKind, str]
 _LONGEST_TEXT = 200
 _REMEMBERED = 30_000  # cells of each column; enough for eighty years of dates
 _MANGLED_ID = re.compile(r"\d([.,]\d+)?[eE]\+\d+|\d+\.0")
-_IDENTITY = (
-    *(Column.PATIENT_ID, Column.ISSUER, Column.EYE, Column.DATE, Column.TIME),
-    *(Column.BIRTH_DATE, Column.DEVICE, Column.EXAM_ID),
-)
 
 
 class _Memo(dict[str, T]):
@@ -60,7 +56,7 @@ class RowReader:
         self._positions = positions
         self._limits = limits
         # An absent column reads the empty cell that `read` appends.
-        self._identity = itemgetter(*(positions.get(column, -1) for column in _IDENTITY))
+        self._identity = itemgetter(*(positions.get(column, -1) for column in IDENTITY))
         self._issuer = _Memo(lambda cell: _text(cell) or issuer)
         self._device = _Memo(lambda cell: _text(cell) or device)
         self._eye = _Memo(_eye, Column.EYE)
@@ -86,7 +82,7 @@ class RowReader:
         Raises ValueError if it is not clear whose eye was examined when.
         """
         row.append("")
-        patient_id, issuer, eye, date, time, birth, device, reference = self._identity(row)
+        patient_id, eye, date, issuer, birth, time, device, reference = self._identity(row)
         patient_id = patient_id_of(patient_id)
         day, clock = self._date[date]
         born = self._birth[birth]
