@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
+unexport PYTHONDONTWRITEBYTECODE  # the tests start hundreds of processes
+
 .PHONY: demo test install lint bench campaign
 
 demo: .venv/.demo

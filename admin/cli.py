@@ -1,5 +1,7 @@
 """The `opticdisc` command. Commands import what they need when they run, to start quickly."""
 
+import atexit
+import gc
 import os
 import sys
 from typing import Annotated
@@ -84,6 +86,11 @@ app.add_typer(service.database, name="db")
 def main() -> None:
     # Work is spread over photographs; idle BLAS threads would only spin against it.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Nothing else may hook into validation: such plugins exist to send telemetry.
+    os.environ["PYDANTIC_DISABLE_PLUGINS"] = "__all__"
+    # Collecting during imports and at exit finds nothing, and takes a fifth of a short command.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         app(prog_name=PRODUCT)
     except OpticdiscError as error:

@@ -20,7 +20,11 @@ from clinical.errors import PermanentError
 
 class Section(BaseModel):
     model_config = ConfigDict(
-        extra="forbid", frozen=True, validate_default=True, hide_input_in_errors=True
+        extra="forbid",
+        frozen=True,
+        defer_build=True,
+        validate_default=True,
+        hide_input_in_errors=True,
     )
 
 

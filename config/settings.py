@@ -4,10 +4,9 @@ import os
 import tomllib
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, cast
 
 from pydantic import Field, ValidationError, model_validator
-from pydantic_settings import BaseSettings, EnvSettingsSource
 
 from clinical.errors import PermanentError
 from config.base import (
@@ -86,23 +85,28 @@ class Storage(Section):
     keep_set_aside_days: float = Field(14, gt=0)
 
 
+def _section() -> Any:
+    """Validated like a section left empty in the file, without building its class twice."""
+    return Field(default_factory=dict)
+
+
 class Settings(Section):
     data_dir: ConfiguredPath = Path("data")
-    database: Connection = Connection()  # SQLite in `data_dir` unless set
-    broker: Connection = Connection()  # Redis, for `listen` and `work`
+    database: Connection = _section()  # SQLite in `data_dir` unless set
+    broker: Connection = _section()  # Redis, for `listen` and `work`
     analysis_threads: int | None = Field(None, ge=1)  # photographs at once in each worker
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     issuer_aliases: tuple[tuple[str, ...], ...] = ()
-    dicom: DicomListener = DicomListener()
-    hl7: Hl7Listener = Hl7Listener()
-    monitoring: Monitoring = Monitoring()
+    dicom: DicomListener = _section()
+    hl7: Hl7Listener = _section()
+    monitoring: Monitoring = _section()
     destinations: tuple[Destination, ...] = ()
     routes: tuple[Route, ...] = ()
-    measurements: Measurements = Measurements()
-    quality: Quality = Quality()
-    decision: Decision = Decision()
-    timing: Timing = Timing()
-    storage: Storage = Storage()
+    measurements: Measurements = _section()
+    quality: Quality = _section()
+    decision: Decision = _section()
+    timing: Timing = _section()
+    storage: Storage = _section()
 
     @model_validator(mode="after")
     def _names_agree(self) -> Self:
@@ -126,18 +130,16 @@ class Settings(Section):
         return tuple(d for d in self.destinations if isinstance(d, DicomDestination))
 
 
-class _Environment(BaseSettings):
-    """Only lends its shape to the source that reads OPTICDISC_DATABASE__URL and the like."""
+def _environment() -> dict[str, Any]:
+    """OPTICDISC_DATABASE__URL and the like."""
+    if not any(name.startswith("OPTICDISC_") for name in os.environ.keys() - {"OPTICDISC_CONFIG"}):
+        return {}
+    from pydantic_settings import EnvSettingsSource  # slow to import
 
-    data_dir: str | None = None
-    log_level: str | None = None
-    analysis_threads: str | None = None
-    database: dict[str, Any] = {}
-    broker: dict[str, Any] = {}
-    dicom: dict[str, Any] = {}
-    hl7: dict[str, Any] = {}
-    monitoring: dict[str, Any] = {}
-    measurements: dict[str, Any] = {}
+    source = EnvSettingsSource(
+        cast(Any, Settings), env_prefix="OPTICDISC_", env_nested_delimiter="__"
+    )
+    return source()
 
 
 def load(path: Path | None = None) -> Settings:
@@ -152,15 +154,14 @@ def load(path: Path | None = None) -> Settings:
         ) from error
     except ValueError as error:
         raise ConfigurationError(f"{path} is not valid UTF-8 TOML: {error}") from error
-    environment = EnvSettingsSource(
-        _Environment, env_prefix="OPTICDISC_", env_nested_delimiter="__"
-    )
     folder = path.absolute().parent if path else Path.cwd()
     try:
-        return Settings.model_validate(overlay(values, environment()), context={"folder": folder})
+        return Settings.model_validate(overlay(values, _environment()), context={"folder": folder})
     except ValidationError as error:
         problems = "".join(f"\n  {_explain(problem)}" for problem in error.errors())
         raise ConfigurationError(f"{path or 'the environment'} needs mending:{problems}") from None
+    except ValueError:
+        raise ConfigurationError("an OPTICDISC_ variable names a section and not a key") from None
 
 
 def overlay(base: Any, top: Any) -> Any:

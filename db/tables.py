@@ -15,7 +15,6 @@ from sqlalchemy import (
     Table,
     Text,
     UniqueConstraint,
-    text,
 )
 
 metadata = MetaData(
@@ -30,7 +29,8 @@ metadata = MetaData(
 
 def _only(name: str, condition: str, *columns: str) -> Index:
     """An index of the few rows that matter, so that its size does not follow the archive's."""
-    return Index(name, *columns, sqlite_where=text(condition), postgresql_where=text(condition))
+    # Only a migration needs the condition, and declaring it would import both SQL dialects.
+    return Index(name, *columns, info={"where": condition})
 
 
 def _work(table: str, *lane: str) -> list[Any]:

@@ -34,7 +34,7 @@ _DRAIN_SECONDS = 20
 
 
 def _crew(site: Site) -> Crew:
-    """With models, fonts and code tables loaded, so that the first patient does not wait for them."""
+    """With everything loaded, so that the first patient does not wait."""
     library.install(site, library.shipped())
     analysts = [Analyst(site) for _ in range(analysis_threads(site))]
     assessor = Assessor(site)
@@ -100,6 +100,7 @@ def _watch(crew: Crew, sweeper: Sweeper, threads: list[threading.Thread]) -> str
 def main() -> int:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the supervisor decides when to stop
     settings, broker_url = pickle.load(sys.stdin.buffer)
+    logs.mute_native_libraries()
     logs.configure(settings.log_level)
     nudged = threading.Event()
     crew = _crew(replace(Site.open(settings), wake=nudged.set))

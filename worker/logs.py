@@ -1,7 +1,9 @@
 """Logs as JSON lines on standard error, with nothing in them that could name a patient."""
 
+import faulthandler
 import json
 import logging
+import os
 import sys
 import threading
 import traceback
@@ -45,6 +47,14 @@ def configure(level: str) -> None:
     for package in _OURS:
         logging.getLogger(package).setLevel(level.upper())
     threading.excepthook = _thread_failed
+
+
+def mute_native_libraries() -> None:
+    """Decoders and runtimes write free text straight to descriptor 2. Call before `configure`."""
+    sys.stderr = os.fdopen(os.dup(2), "w", buffering=1)
+    with Path(os.devnull).open("w") as nowhere:
+        os.dup2(nowhere.fileno(), 2)
+    faulthandler.enable()  # a crash still says where it happened
 
 
 def _thread_failed(failure: threading.ExceptHookArgs) -> None:
