@@ -32,6 +32,11 @@ class Square:
         return np.asarray((points + 0.5) * self.side / size + corner - 0.5, np.float32)
 
 
+def brightest(rgb: Pixels) -> Pixels:
+    """Each pixel's brightest channel; NumPy's `max` is ten times slower along so short an axis."""
+    return np.asarray(np.maximum(np.maximum(rgb[..., 0], rgb[..., 1]), rgb[..., 2]))
+
+
 def whole(rgb: Pixels) -> Square:
     height, width = rgb.shape[:2]
     return Square(width / 2, height / 2, max(height, width))
@@ -40,7 +45,7 @@ def whole(rgb: Pixels) -> Square:
 def find_field(rgb: Pixels) -> Square:
     """The square around the lit field, so that black margins and aspect ratio do not matter."""
     step = max(1, max(rgb.shape[:2]) // 192)
-    brightness = rgb[step // 2 :: step, step // 2 :: step].max(axis=2)
+    brightness = brightest(rgb[step // 2 :: step, step // 2 :: step])
     if min(brightness.shape) < 8:
         return whole(rgb)
     surround, bright = np.percentile(brightness, [2, 90])

@@ -7,7 +7,7 @@ import numpy as np
 
 from clinical.assessment import Refusal
 from config.models import Quality
-from models.framing import CROP_DIAMETERS, Floats, Pixels, shrink
+from models.framing import CROP_DIAMETERS, Floats, Pixels, brightest, shrink
 from models.segmentation import Outline
 
 _REMEDIES = {
@@ -82,8 +82,8 @@ class Measures:
         radius = np.hypot(*(np.indices(small.shape[:2]) - (_MEASURED_PX - 1) / 2))
         radius *= 2 * CROP_DIAMETERS / _MEASURED_PX
         disc = small[radius < 0.9]
-        brightness = float(np.median(disc.max(axis=1)))
-        lit = (small.max(axis=2) > 0.12 * brightness).astype(np.uint8)
+        brightness = float(np.median(brightest(disc)))
+        lit = (brightest(small) > 0.12 * brightness).astype(np.uint8)
         # The edge of the field is sharp even when the retina is not.
         clear = cv2.erode(lit, np.ones((21, 21), np.uint8)).astype(bool) & (radius < 1.6)
         return cls(
@@ -117,9 +117,10 @@ class Measures:
 def _visible(rgb: Pixels, outline: Outline, brightness: float) -> float:
     """The share of a ring just outside the disc that lies on lit retina."""
     angles = np.linspace(0, 2 * np.pi, 72, endpoint=False)
-    half_width, half_height = 0.53 * np.ptp(outline.disc, axis=0)
-    x = np.floor(outline.crop.x + half_width * np.cos(angles)).astype(int)
-    y = np.floor(outline.crop.y + half_height * np.sin(angles)).astype(int)
+    # The longer axis, since the U-Net shortens a disc to the part that it can see.
+    radius = 0.53 * np.ptp(outline.disc, axis=0).max()
+    x = np.floor(outline.crop.x + radius * np.cos(angles)).astype(int)
+    y = np.floor(outline.crop.y + radius * np.sin(angles)).astype(int)
     inside = (x >= 0) & (x < rgb.shape[1]) & (y >= 0) & (y < rgb.shape[0])
     return float((rgb[y[inside], x[inside]].max(axis=1) > 0.15 * brightness).sum() / len(angles))
 

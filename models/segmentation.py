@@ -140,6 +140,8 @@ def _strongest_region(chance: Floats, level: float) -> Pixels:
     count, labels = cv2.connectedComponents((chance > level).astype(np.uint8))
     if count == 1:
         return np.zeros(chance.shape, np.uint8)
+    if count == 2:
+        return np.asarray(labels, np.uint8)
     mass = np.bincount(labels.ravel(), weights=chance.ravel())
     return np.asarray(labels == 1 + mass[1:].argmax(), np.uint8)
 
@@ -152,4 +154,4 @@ def _contour(region: Pixels, square: Square) -> Floats:
 
 
 def _sigmoid(logits: Floats) -> Floats:
-    return sigmoid(logits).astype(np.float32)
+    return np.asarray(sigmoid(logits), np.float32)

@@ -50,10 +50,12 @@ def auc(truth: Truth, scores: Column, weights: Column | None = None) -> Column:
 
 
 def auc_within_sources(sources: Sequence[str], truth: Truth, scores: Column) -> float:
-    """The mean over sources with both classes, since pooling rewards knowing the camera."""
+    """Over sources with both classes, since pooling rewards knowing the camera."""
     members = (np.asarray(sources) == source for source in sorted(set(sources)))
-    areas = [auc(truth[own], scores[own])[0] for own in members if len(set(truth[own])) == 2]
-    return float(np.mean(areas) if areas else auc(truth, scores)[0])
+    mixed = [own for own in members if len(set(truth[own])) == 2] or [np.ones_like(truth)]
+    # A source with a handful of one class is mostly luck, so it counts for less.
+    weights = [np.sqrt(min(truth[own].sum(), (~truth[own]).sum())) for own in mixed]
+    return float(np.average([auc(truth[own], scores[own])[0] for own in mixed], weights=weights))
 
 
 def mean(values: Column, weights: Column) -> Column:

@@ -88,6 +88,7 @@ class SourceResult:
     source: str
     rows: int
     refused: int
+    other_eye_shown: int
     image_score_auc: Estimate | None
     hybrid: Result | None
     outlines: OverlapFigures | None
@@ -218,6 +219,7 @@ def _source_result(source: str, run: Run) -> SourceResult:
         source=source,
         rows=len(own),
         refused=sum(each.outcome.refusal is not None for each in own),
+        other_eye_shown=sum(each.outcome.other_eye_shown for each in own),
         image_score_auc=Estimate.of(statistics.auc(eyes.truth, eyes.scores, eyes.weights))
         if seen
         else None,

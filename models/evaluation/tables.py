@@ -86,6 +86,7 @@ def _of_bundle(bundle: BundleResult, rows: int) -> Iterator[Table]:
             "Source",
             "Rows",
             "Refused",
+            "Other eye",
             "Image score AUC",
             "Hybrid AUC",
             "Sensitivity",
@@ -121,7 +122,7 @@ def _paper_rows(results: Sequence[Result]) -> Iterator[Sequence[object]]:
 def _source_row(source: SourceResult) -> Sequence[object]:
     figures = source.hybrid.figures if source.hybrid else {}
     hybrid = (_shown(figures.get(name)) for name in ("auc", "sensitivity", "specificity"))
-    counts = (source.source or "(none)", source.rows, source.refused)
+    counts = (source.source or "(none)", source.rows, source.refused, source.other_eye_shown)
     return (*counts, _shown(source.image_score_auc), *hybrid)
 
 

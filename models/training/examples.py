@@ -7,7 +7,16 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from models.framing import CROP_DIAMETERS, FIELD_PX, OUTLINE_PX, Floats, Pixels, shrink, standardise
+from models.framing import (
+    CROP_DIAMETERS,
+    FIELD_PX,
+    OUTLINE_PX,
+    Floats,
+    Pixels,
+    brightest,
+    shrink,
+    standardise,
+)
 from models.segmentation import vertical_ratio
 from models.statistics import balanced_weights
 from models.training import augment
@@ -42,7 +51,7 @@ def for_finder(specimens: Sequence[Specimen]) -> Examples:
         pose = augment.pose((centre[0], centre[1]), side, FIELD_PX, rng.normal(0, 10), flips)
         picture = augment.warp(specimen.field, pose, FIELD_PX, mirror=False)
         mask = augment.warp(specimen.field_mask, pose, FIELD_PX, mirror=False)
-        lit = (picture.max(axis=2) > 2).astype(np.uint8)
+        lit = (brightest(picture) > 2).astype(np.uint8)
         if narrow and rng.random() < 0.7:
             lit &= cv2.circle(np.zeros_like(lit), (FIELD_PX // 2,) * 2, FIELD_PX // 2, (1,), -1)
         picture, mask = augment.other_camera(picture, rng) * lit[..., None], mask * lit

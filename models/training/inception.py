@@ -9,7 +9,7 @@ from models.training.layers import NormalisedConv, Tensor, load_imagenet
 _Branch = tuple[tuple[str, int, int, int], ...]
 
 
-def build(size: int, *, imagenet: bool, dropout: float = 0.3, depth: int = 4) -> keras.Model:
+def build(size: int, *, imagenet: bool, dropout: float = 0.3) -> keras.Model:
     """Outputs `evidence`, a map whose mean is the logit of glaucoma, and `ratio`.
 
     Scoring every position before averaging makes the class activation map an output of the same
@@ -21,13 +21,8 @@ def build(size: int, *, imagenet: bool, dropout: float = 0.3, depth: int = 4) ->
     for block, pooled in (("Mixed_5b", 32), ("Mixed_5c", 64), ("Mixed_5d", 64)):
         x = _mixed(x, block, _fine_branches(), pooled)
     x = _reduction(x)
-    for block, width in (
-        ("Mixed_6b", 128),
-        ("Mixed_6c", 160),
-        ("Mixed_6d", 160),
-        ("Mixed_6e", 192),
-    )[:depth]:
-        x = _mixed(x, block, _coarse_branches(width), 192)
+    for block, width in zip("bcde", (128, 160, 160, 192), strict=True):
+        x = _mixed(x, f"Mixed_6{block}", _coarse_branches(width), 192)
     x = layers.SpatialDropout2D(dropout)(layers.Rescaling(4.0)(x))
     evidence = layers.Conv2D(1, 1, kernel_initializer="zeros")(x)
     ratio = layers.Dense(1, kernel_initializer="zeros")(layers.GlobalAveragePooling2D()(x))

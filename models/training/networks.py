@@ -37,24 +37,28 @@ class NetworkTraining:
     progress: Progress
 
     def run(self) -> None:
-        self._train_unets()
-        self._train_inception()
+        drawn = self._learn_drawn_masks()
+        self_training = self.recipe.self_training
+        rows = [row for row in self.split.train if row.label or (self_training and not row.mask)]
+        train = self._outlined("Outlining training discs", rows)
+        rows = [row for row in self.split.validation if row.label]
+        validation = self._outlined("Outlining validation discs", rows)
+        guessed = [each for each in train if each.convincing and not each.row.mask]
+        if self_training and drawn and guessed:
+            self._unet_round("self-training", drawn + guessed, self_training)
+        self._train_inception([each for each in train if each.row.label], validation)
 
-    def _train_unets(self) -> None:
+    def _learn_drawn_masks(self) -> list[Specimen]:
         masked = [row for row in self.split.train if row.mask]
         if self.base is not None:
             for name in ("finder", "outliner"):
                 for file in (f"{name}.tflite", f"{name}.safetensors"):
                     shutil.copyfile(self.base.path / file, self.out / file)
             if len(masked) < FEWEST_MASKS:
-                return
+                return []
         drawn = self._collect("Reading masks", masked, lambda row: specimens.drawn(row, self.read))
         self._unet_round("drawn", drawn, 1)
-        unmasked = [row for row in self.split.train if row.image and not row.mask]
-        if self.recipe.self_training and unmasked:
-            guessed = self._outlined("Outlining unmasked discs", unmasked)
-            sure = [specimen for specimen in guessed if specimen.convincing]
-            self._unet_round("self-training", drawn + sure, self.recipe.self_training)
+        return drawn
 
     def _unet_round(self, title: str, known: Sequence[Specimen], length: float) -> None:
         recipe = self.recipe
@@ -74,14 +78,7 @@ class NetworkTraining:
             self._fit(f"{name} {title}", network, unet.loss, draw(own), steps, recipe.unet_rate)
             self._publish(name, network, quantise=False)
 
-    def _train_inception(self) -> None:
-        train, validation = (
-            self._outlined(f"Cropping {title} discs", [r for r in rows if r.image and r.label])
-            for title, rows in (
-                ("training", self.split.train),
-                ("validation", self.split.validation),
-            )
-        )
+    def _train_inception(self, train: list[Specimen], validation: list[Specimen]) -> None:
         if any(len({each.row.glaucoma for each in part}) < 2 for part in (train, validation)):
             raise CohortError(
                 "too few photographs show a disc to train on both classes; "
@@ -181,7 +178,7 @@ class NetworkTraining:
         export.to_litert(network, self.out / f"{name}.tflite", quantise=quantise)
 
     def _outlined(self, stage: str, rows: Sequence[Row]) -> list[Specimen]:
-        segmenter = Segmenter(self.out)
+        segmenter, rows = Segmenter(self.out), [row for row in rows if row.image]
         return self._collect(stage, rows, lambda row: specimens.outlined(row, self.read, segmenter))
 
     def _collect(

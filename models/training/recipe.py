@@ -18,23 +18,23 @@ class Recipe:
     seed: int = 0
     finder_steps: int = 600
     outliner_steps: int = 1000
-    self_training: float = 2.0  # steps with model-labelled masks, as a multiple of the above
+    self_training: float = 1.5  # steps with model-labelled masks, as a multiple of the above
     unet_rate: float = 3e-4
-    inception_px: int = 171
-    inception_steps: int = 2000
+    inception_px: int = 155
+    inception_steps: int = 1600
     inception_rate: float = 1e-4
     dropout: float = 0.3
     camera_strength: float = 1.0
     ratio_task: float = 0.3
     quarter_turns: float = 0.1  # the share of examples; more would hide which rim is thin
     tight_crops: float = 0.3
-    ratio_per_logit: float = 8.0  # the vertical ratio's weight in the image score
+    ratio_per_logit: float = 10.0  # the vertical ratio's weight in the image score
     tune: int = 0
     simulated_eyes: int = 90_000
 
     def adapted(self, photographs: int, masks: int, *, quick: bool) -> "Recipe":
         """Shorter and gentler, for networks that already know discs."""
-        passes, most = (10, 130) if quick else (30, 2000)
+        passes, most = (12, 180) if quick else (30, 3000)
         unet_steps = min(most // 2, passes * masks // BATCH)
         return replace(
             self,
