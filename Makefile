@@ -10,7 +10,7 @@ demo: .venv/.demo
 	$(BIN)/opticdisc demo
 
 test: .venv/.all
-	$(BIN)/pytest
+	$(BIN)/pytest -n 2
 
 install: .venv/.all
 

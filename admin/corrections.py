@@ -16,11 +16,11 @@ ImageOption = Annotated[str | None, typer.Option(metavar="UID", help="One image 
 
 
 @app.command()
-def release(uid: filters.Uid, config: ConfigOption = None) -> None:
-    """Report a held study as it stands, or try a parked one again."""
+def release(uid: filters.Uid, image: ImageOption = None, config: ConfigOption = None) -> None:
+    """Report a held study as it stands, try a parked one again, or undo a dismissal."""
     from worker import corrections
 
-    corrections.release(open_site(config), uid)
+    corrections.release(open_site(config), uid, image)
     print("Released; the service will assess it.")
 
 

@@ -64,7 +64,7 @@ class EyeReport:
 @dataclass(frozen=True, kw_only=True)
 class Report:
     uid: str  # a DICOM UID of this revision; output UIDs and control ids derive from it
-    order_id: str  # the same in every revision until a withdrawal; OBR-3 without an order
+    order_id: str  # the filler order number or one of ours; the same until a withdrawal
     revision: int
     issued: dt.datetime  # with its offset
     study: Study
@@ -76,12 +76,23 @@ class Report:
     notes: tuple[str, ...] = ()  # such as a measurement source that could not be reached
     withdrawn: str | None = None  # why; `eyes` then repeats what is being withdrawn
 
+    def _identity(self) -> tuple[object, ...]:
+        patient, study = self.patient, self.study
+        return (patient.key, patient.name, patient.birth_date, study.uid, study.accession)
+
     def findings(self) -> tuple[object, ...]:
         """Identity and findings: a change here goes out at once."""
         eyes = [(eye.eye, eye.finding, eye.other_eye_shown) for eye in self.eyes]
-        who = (self.patient.key, self.patient.birth_date, self.study.uid, self.study.accession)
-        return (who, self.withdrawn is not None, eyes)
+        return (self._identity(), self.withdrawn is not None, eyes)
 
-    def says_the_same_as(self, other: "Report") -> bool:
-        figures, others = ([eye.figures() for eye in r.eyes] for r in (self, other))
-        return self.findings() == other.findings() and figures == others
+    def inputs(self) -> tuple[object, ...]:
+        """What it rests on, apart from the models and their settings."""
+        return (self._identity(), [(eye.photograph.uid, eye.join.used) for eye in self.eyes])
+
+    def says_the_same_as(self, last: "Report") -> bool:
+        figures, others = ([eye.figures() for eye in r.eyes] for r in (self, last))
+        listed, before = (
+            {(e.eye, r.date) for e in x.eyes for r in e.earlier} for x in (self, last)
+        )
+        # An earlier result that is gone was another person's.
+        return self.findings() == last.findings() and figures == others and listed >= before

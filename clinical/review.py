@@ -48,6 +48,12 @@ def contradict(one: Photograph, other: Photograph, identities: Identities) -> bo
     return len(eyes) > 1 or not may_be_same_patient(one.patient, other.patient, identities)
 
 
+def same_labels(one: Photograph, other: Photograph, identities: Identities) -> bool:
+    """They agree, and neither has a patient id or an eye where the other has a blank."""
+    equally_full = one.eye is other.eye and bool(one.patient.id) == bool(other.patient.id)
+    return equally_full and not contradict(one, other, identities)
+
+
 def hold_reason(
     copies: Sequence[Copy], elsewhere: Sequence[Copy], identities: Identities, vouched_at: float
 ) -> str | None:
@@ -82,8 +88,18 @@ def distinct(copies: Iterable[Copy], identities: Identities) -> list[Copy]:
         images.setdefault(copy.photograph.uid, []).append(copy)
     merged = []
     for arrivals in images.values():
-        labels = max(reversed(arrivals), key=_completeness).photograph
-        agreeing = [c for c in arrivals if not contradict(c.photograph, labels, identities)]
+        fullest = max(reversed(arrivals), key=_completeness)
+        labels = fullest.photograph
+        # Blanks are filled only from a copy of the same picture: another may reuse the UID.
+        agreeing = [
+            copy
+            for copy in arrivals
+            if same_labels(copy.photograph, labels, identities)
+            or (
+                copy.may_be_same_picture(fullest)
+                and not contradict(copy.photograph, labels, identities)
+            )
+        ]
         first = max(agreeing, key=lambda copy: (copy.readable, copy.outcome is not None))
         photograph = replace(
             first.photograph,

@@ -1,11 +1,17 @@
 """A study and its photographs, as their DICOM tags describe them."""
 
 import datetime as dt
+import uuid
 from dataclasses import dataclass
 from enum import StrEnum
 
 from clinical.assessment import Refusal
 from clinical.patient import Eye, Patient
+
+
+def new_uid() -> str:
+    """Made from a UUID, so it needs no registered root (PS3.5 B.2)."""
+    return f"2.25.{uuid.uuid4().int}"
 
 
 class StudyState(StrEnum):

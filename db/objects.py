@@ -19,7 +19,8 @@ class State(StrEnum):
     WAITING = "waiting"
     ANALYSED = "analysed"
     PARKED = "parked"
-    DISMISSED = "dismissed"
+    DISMISSED = "dismissed"  # by itself, as a stray
+    CLOSED = "closed"  # together with its study
     SET_ASIDE = "set_aside"
 
 
@@ -61,7 +62,7 @@ class ObjectRow:
 
     @property
     def counts(self) -> bool:
-        return self.state not in (State.DISMISSED, State.SET_ASIDE)
+        return self.state in (State.WAITING, State.ANALYSED, State.PARKED)
 
 
 _ROWS = select(*(objects.c[field.name] for field in fields(ObjectRow))).order_by(objects.c.id)

@@ -55,6 +55,7 @@ class StudyRow:
     waiting_since: float | None
     vouched_at: float
     priority: int
+    offered: int | None
 
 
 @dataclass(frozen=True)
@@ -146,7 +147,7 @@ def known_patients(tx: Transaction, patient_ids: Collection[str]) -> set[Patient
     return {PatientId(*row) for row in tx.execute(received.union(filed))}
 
 
-def create(tx: Transaction, photograph: Photograph, now: float) -> int:
+def create(tx: Transaction, photograph: Photograph, now: float, priority: Priority) -> int:
     row = {
         "uid": photograph.study.uid,
         "patient_id": photograph.patient.id,
@@ -157,6 +158,7 @@ def create(tx: Transaction, photograph: Photograph, now: float) -> int:
         "sending": Sending.CHANGES,
         "received_at": now,
         "settles_at": now,
+        "priority": int(priority),
     }
     study_id: int = tx.execute(studies.insert().returning(studies.c.id), row).scalar_one()
     alias(tx, study_id, photograph.study.uid)
@@ -192,7 +194,7 @@ def _touching(*conditions: ColumnElement[bool]) -> Update:
     waiting = c.state == StudyState.WAITING
     sending = case(
         (c.sending == Sending.ALWAYS, c.sending),
-        (waiting & (bindparam("send") == Sending.NOTHING), c.sending),
+        ((c.state != StudyState.REPORTED) & (bindparam("send") == Sending.NOTHING), c.sending),
         else_=bindparam("send"),
     )
     settles_at = case((waiting & (c.settles_at > at), c.settles_at), else_=at)

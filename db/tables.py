@@ -63,6 +63,7 @@ studies = Table(
     Column("findings", Text, nullable=False, default=""),
     Column("model_version", Text),
     Column("sending", Text, nullable=False),
+    Column("offered", Integer),  # the last revision that was not kept from the destinations
     Column("closed", Text),  # why an admin retracted or dismissed it
     Column("received_at", Double, nullable=False, index=True),  # of its latest photograph
     Column("waiting_since", Double),

@@ -1,26 +1,27 @@
 """A received object, read just far enough to file it."""
 
-from collections.abc import Sequence
+import mmap
+import struct
 from dataclasses import dataclass, field
-from io import BytesIO
 from pathlib import Path
+from typing import BinaryIO, cast
 
 import xxhash
 from pydicom import Dataset
 from pydicom.datadict import tag_for_keyword
 from pydicom.dataset import FileMetaDataset
+from pydicom.encaps import generate_fragments, parse_basic_offsets
 from pydicom.filereader import read_dataset, read_preamble
 from pydicom.uid import UID, DeflatedExplicitVRLittleEndian
-from pynetdicom.dsutils import create_file_meta, encode_file_meta
 
 from clinical.errors import UnreadableError
 from clinical.patient import PatientId
 from clinical.study import Photograph
 from dicom_io import photographs, tags
 from dicom_io.classes import MEASUREMENT_CLASSES, PHOTOGRAPH_CLASSES
-from dicom_io.transport import IMPLEMENTATION_UID
 
 _PIXEL_DATA = 0x7FE00010
+_UNDEFINED_LENGTH = 0xFFFFFFFF
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,7 +34,6 @@ class Origin:
 
 @dataclass(frozen=True, kw_only=True)
 class Arrival:
-    parts: Sequence[bytes]  # joined, they are a DICOM file
     uid: str
     digest: str  # of the pixels alone where there are any, because archives rewrite tags
     patient: PatientId
@@ -52,28 +52,21 @@ def is_keyword(keyword: str) -> bool:
     return tag_for_keyword(keyword) is not None
 
 
-def from_stream(sop_class: str, uid: str, syntax: str, stream: bytes, issuer: str) -> Arrival:
-    """From a C-STORE's data set, which is kept byte for byte."""
-    return _read((_header(sop_class, uid, syntax), stream), stream, 0, UID(syntax), issuer)
-
-
-def from_file(file: bytes | Path, issuer: str = "") -> Arrival:
-    content = file.read_bytes() if isinstance(file, Path) else file
-    with tags.reading("the DICOM file"):
-        source = BytesIO(content)
-        read_preamble(source, False)
-        meta = read_dataset(source, False, True, stop_when=lambda tag, *_: tag.group != 2)
-        return _read((content,), content, source.tell(), meta.TransferSyntaxUID, issuer)
-
-
-def _read(parts: Sequence[bytes], content: bytes, start: int, syntax: UID, issuer: str) -> Arrival:
-    with tags.reading("the DICOM object"):
+def from_file(path: Path, issuer: str = "") -> Arrival:
+    """Mapped and not read, so that a large object takes no memory."""
+    with (
+        path.open("rb") as source,
+        tags.reading("the DICOM object"),
+        mmap.mmap(source.fileno(), 0, access=mmap.ACCESS_READ) as content,
+    ):
+        head = cast(BinaryIO, content)
+        read_preamble(head, False)
+        meta = read_dataset(head, False, True, stop_when=lambda tag, *_: tag.group != 2)
+        syntax, start = meta.TransferSyntaxUID, head.tell()
         if syntax == DeflatedExplicitVRLittleEndian:
             raise UnreadableError("deflated objects are not accepted; send it uncompressed")
-        source = BytesIO(content)
-        source.seek(start)
         dataset = read_dataset(
-            source,
+            head,
             syntax.is_implicit_VR,
             syntax.is_little_endian,
             stop_when=lambda tag, *_: tag >= _PIXEL_DATA,
@@ -86,13 +79,9 @@ def _read(parts: Sequence[bytes], content: bytes, start: int, syntax: UID, issue
         is_picture = sop_class in PHOTOGRAPH_CLASSES
         photograph = photographs.describe(dataset, issuer) if is_picture else None
         own = photographs.is_own(dataset)
-        pixels_at = source.tell()
         return Arrival(
-            parts=parts,
             uid=uid,
-            digest=xxhash.xxh3_128_hexdigest(
-                memoryview(content)[pixels_at if pixels_at < len(content) else start :]
-            ),
+            digest=_digest(content, start, syntax),
             patient=(photograph.patient if photograph else tags.patient(dataset, issuer)).key,
             photograph=photograph,
             not_for_us=photographs.not_for_us(dataset),
@@ -102,11 +91,19 @@ def _read(parts: Sequence[bytes], content: bytes, start: int, syntax: UID, issue
         )
 
 
-def _header(sop_class: str, uid: str, syntax: str) -> bytes:
-    meta = create_file_meta(
-        sop_class_uid=UID(sop_class),
-        sop_instance_uid=UID(uid),
-        transfer_syntax=UID(syntax),
-        implementation_uid=IMPLEMENTATION_UID,
-    )
-    return bytes(128) + b"DICM" + encode_file_meta(meta)
+def _digest(content: mmap.mmap, start: int, syntax: UID) -> str:
+    """Of the pixels' value, at which `content` stands; of everything if there are none.
+
+    Archives add offset tables, padding and private tags, and it is still the same picture.
+    """
+    digest, order = xxhash.xxh3_128(), "<" if syntax.is_little_endian else ">"
+    element = content.read(8 if syntax.is_implicit_VR else 12)
+    if element[:4] != struct.pack(f"{order}HH", *divmod(_PIXEL_DATA, 0x10000)):
+        digest.update(memoryview(content)[start:])
+    elif (length := struct.unpack(f"{order}L", element[-4:])[0]) != _UNDEFINED_LENGTH:
+        digest.update(memoryview(content)[content.tell() :][:length])
+    else:
+        parse_basic_offsets(cast(BinaryIO, content))
+        for fragment in generate_fragments(cast(BinaryIO, content)):
+            digest.update(fragment)
+    return digest.hexdigest()

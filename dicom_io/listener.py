@@ -6,7 +6,6 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from io import BytesIO
 from socketserver import BaseServer
 from typing import Any, Protocol, cast
 
@@ -21,8 +20,9 @@ from pynetdicom.transport import RequestHandler, ThreadedAssociationServer
 from clinical.errors import PermanentError, RetriableError
 from config.settings import MEGABYTE, DicomListener, DicomSender
 from dicom_io import commitment
-from dicom_io.arrival import Arrival, Origin, from_stream
+from dicom_io.arrival import Origin
 from dicom_io.classes import MEASUREMENT_CLASSES, PHOTOGRAPH_CLASSES, TRANSFER_SYNTAXES
+from dicom_io.spooler import Spool, Spooler
 from dicom_io.transport import TUNING, new_ae
 
 log = logging.getLogger(__name__)
@@ -35,8 +35,10 @@ _KEEPABLE = frozenset(AllTransferSyntaxes) - {DeflatedExplicitVRLittleEndian}
 
 
 class Receiver(Protocol):
-    def store(self, arrival: Arrival, origin: Origin) -> int | None:
-        """Make the object durable, and return the study that it joined, if any."""
+    def begin(self) -> Spool: ...
+
+    def store(self, incoming: Any, origin: Origin) -> int | None:
+        """Make what `begin` gave durable, and return the study that it joined, if any."""
 
     def released(self, studies: set[int]) -> None: ...
 
@@ -52,6 +54,7 @@ class _Scp:
     def __init__(self, settings: DicomListener, receiver: Receiver) -> None:
         self.settings = settings
         self.receiver = receiver
+        self.spoolers: dict[Association, Spooler] = {}
         self.studies: dict[Association, set[int]] = {}
 
     def sender(self, association: Association) -> DicomSender | None:
@@ -81,15 +84,13 @@ class _Scp:
         storage = [build_context(uid, list(found)) for uid, found in syntaxes.items() if found]
         association.acceptor.supported_contexts = association.acceptor.supported_contexts + storage
 
-    def data_received(self, event: evt.Event) -> None:
-        message = event.assoc.dimse.message
-        if message is None:
-            return
-        size = cast(BytesIO, message.data_set).tell() + message.encoded_command_set.tell()
-        if size > self.settings.max_object_mb * MEGABYTE:
-            log.warning("object_too_large", extra={"remedy": "raise dicom.max_object_mb"})
-            event.assoc.dimse.message = None
-            event.assoc.dul.socket.close()  # type: ignore[union-attr]
+    def opened(self, event: evt.Event) -> None:
+        limit = self.settings.max_object_mb * MEGABYTE
+        self.spoolers[event.assoc] = Spooler(event.assoc, self.receiver.begin, limit)
+
+    def closed(self, event: evt.Event) -> None:
+        if spooler := self.spoolers.pop(event.assoc, None):
+            spooler.close()
 
     def store(self, event: evt.Event) -> int | Dataset:
         request, peer = cast(Any, event.request), event.assoc.requestor
@@ -101,14 +102,10 @@ class _Scp:
             move_originator=request.MoveOriginatorApplicationEntityTitle or "",
         )
         try:
-            arrival = from_stream(
-                request.AffectedSOPClassUID,
-                request.AffectedSOPInstanceUID,
-                event.context.transfer_syntax,
-                request.DataSet.getvalue(),
-                origin.issuer,
-            )
-            study = self.receiver.store(arrival, origin)
+            if (spooler := self.spoolers.get(event.assoc)) is None:
+                raise RetriableError("the connection closed")
+            with spooler.file_of(request, event.context.transfer_syntax) as file:
+                study = self.receiver.store(file, origin)
         except PermanentError as error:
             return _failure(_CANNOT_UNDERSTAND, str(error), origin)
         except RetriableError as error:
@@ -192,7 +189,8 @@ def listening(settings: DicomListener, receiver: Receiver) -> Iterator[None]:
         *commitment.attach(ae, receiver.committed),
         (evt.EVT_REQUESTED, scp.requested),
         (evt.EVT_REJECTED, lambda _: log.warning("too_many_associations")),
-        (evt.EVT_DATA_RECV, scp.data_received),
+        (evt.EVT_CONN_OPEN, scp.opened),
+        (evt.EVT_CONN_CLOSE, scp.closed),
         (evt.EVT_C_STORE, scp.store),
         (evt.EVT_RELEASED, scp.ended),
         (evt.EVT_ABORTED, scp.ended),

@@ -82,6 +82,12 @@ def is_own(dataset: Dataset) -> bool:
     return tags.text(dataset, "Manufacturer") == PRODUCT
 
 
+def claims_an_eye(photograph: Photograph) -> bool:
+    """Secondary Captures never do: OCT and perimetry printouts have a laterality too."""
+    kind = UID(photograph.sop_class).keyword
+    return kind.startswith("Ophthalmic") or (kind.startswith("VL") and photograph.eye is not None)
+
+
 def not_for_us(dataset: Dataset) -> str | None:
     """Why the object should cause no report at all."""
     sop_class = UID(tags.text(dataset, "SOPClassUID"))

@@ -17,6 +17,7 @@ from clinical.errors import UnreadableError
 from dicom_io import tags
 
 MAX_PIXELS = 64_000_000  # fundus cameras reach 32 million
+_WRONG_SIZE = "the picture's size differs from its DICOM tags; export it again"
 
 # Decoders disagree about colour spaces, so each syntax has exactly one.
 _DECODERS = {
@@ -42,6 +43,11 @@ def decode(path: Path) -> NDArray[np.uint8]:
         if syntax in (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit) and dataset.BitsStored == 8:
             return _jpeg(dataset)
         picture = pixel_array(dataset, decoding_plugin=_DECODERS.get(syntax, ""))
+        if picture.shape[:2] != (dataset.Rows, dataset.Columns) or picture.shape[2:] not in (
+            (),
+            (3,),
+        ):
+            raise UnreadableError(_WRONG_SIZE)
         bits = dataset.BitsStored
         if dataset.PhotometricInterpretation == "PALETTE COLOR":
             picture = apply_color_lut(picture, dataset)
@@ -71,7 +77,7 @@ def _check_stream(dataset: Dataset, syntax: uid.UID) -> None:
     else:
         size = Image.open(BytesIO(stream), formats=["JPEG2000"]).size
     if size != (dataset.Columns, dataset.Rows):
-        raise UnreadableError("the picture's size differs from its DICOM tags; export it again")
+        raise UnreadableError(_WRONG_SIZE)
 
 
 def _jpeg(dataset: Dataset) -> NDArray[np.uint8]:

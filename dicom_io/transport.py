@@ -43,18 +43,23 @@ def keep_answers_from_the_reactor(association: Any) -> None:
     association._serve_request = serve_and_stay_paused
 
 
-def _receive(connection: socket.socket, size: int) -> bytearray:
+def fill(connection: socket.socket, view: memoryview) -> None:
+    """Raises OSError if the peer closes or falls silent first."""
+    while view:
+        if not (count := connection.recv_into(view)):
+            raise ConnectionError("the peer closed the connection")
+        view = view[count:]
+
+
+def receive(connection: socket.socket, size: int) -> bytearray:
     """In place of pynetdicom's, which reads 4,096 bytes a call and believes any length."""
     if size > 4 * MAX_PDU_BYTES:
         raise ConnectionError("the PDU is far longer than was agreed")
-    data = bytearray(size)
-    view, filled = memoryview(data), 0
-    while filled < size and (count := connection.recv_into(view[filled:])):
-        filled += count
+    fill(connection, memoryview(data := bytearray(size)))
     if size < 1024 and hasattr(socket, "TCP_QUICKACK"):
         # A peer that leaves Nagle's algorithm on would wait 40 ms for our delayed ACK.
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
-    return data if filled == size else data[:filled]
+    return data
 
 
 def _tune(event: evt.Event) -> None:
@@ -63,7 +68,7 @@ def _tune(event: evt.Event) -> None:
     transport.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     # Without this a peer that stops in the middle of a PDU would hold a thread for ever.
     transport.socket.settimeout(event.assoc.network_timeout)
-    transport.recv = partial(_receive, transport.socket)  # type: ignore[method-assign]
+    transport.recv = partial(receive, transport.socket)  # type: ignore[method-assign]
 
 
 TUNING: list[evt.EventHandlerType] = [(evt.EVT_CONN_OPEN, _tune)]

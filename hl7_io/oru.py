@@ -123,8 +123,7 @@ def _patient(report: Report, destination: Hl7Destination) -> str:
 def _order(report: Report, destination: Hl7Destination, status: str) -> list[str]:
     study = report.study
     placer = escape(study.placer_order)
-    # Without an order this is an unsolicited result under a number of our own.
-    filler = escape(study.filler_order or report.order_id)
+    filler = escape(report.order_id)
     taken = _day(study.date or next((e.photograph.date for e in report.eyes), None))
     if study.date and study.time:
         taken += f"{study.time:%H%M%S}"

@@ -13,7 +13,7 @@ from db import deliveries, objects, revisions, studies, work
 from db.measurements import store
 from db.work import Lane, Step
 from dicom_io import stand_in
-from dicom_io.arrival import Origin, from_file
+from dicom_io.arrival import Origin
 from hl7_io.stand_in import ehr
 from models.image_stage import ImageStage
 from tests.hospital import DAY
@@ -50,7 +50,9 @@ class Clinic:
             "destinations": [to_pacs | (pacs or {}), to_ehr | (ehr or {})],
         }
         self.configure(settings or {})
-        library.install(self.site, library.shipped())
+        bundles = self.site.settings.data_dir / "bundles"  # a link spares each test the copy
+        bundles.mkdir()
+        (bundles / library.shipped().version).symlink_to(library.shipped().path)
         for name in self.peers:
             self.start_peer(name)
 
@@ -85,8 +87,8 @@ class Clinic:
         intake, joined = Intake(self.site), set()
         for dataset in datasets:
             self.now += 0.001
-            arrival = from_file(stand_in.as_file(dataset), issuer)
-            joined.add(intake.store(arrival, Origin(calling_ae=sender, called_ae="OPTICDISC")))
+            origin = Origin(calling_ae=sender, called_ae="OPTICDISC", issuer=issuer)
+            joined.add(intake.take(stand_in.as_file(dataset), origin))
         intake.released(joined - {None})
 
     def measure(self, patient_id, eye="R", date=DAY, **columns):

@@ -7,7 +7,6 @@ from contextlib import suppress
 from functools import lru_cache
 
 import numpy as np
-from models.image_stage import ImageStage
 from numpy.typing import NDArray
 
 from clinical import VERSION
@@ -16,24 +15,39 @@ from clinical.errors import PermanentError, RetriableError, UnreadableError
 from clinical.identity import Identities
 from clinical.review import UNREADABLE, contradict
 from clinical.study import Photograph
-from db import audit, codec, objects, studies, work
+from db import audit, codec, objects, revisions, studies, work
 from db.database import Transaction
 from db.objects import ObjectRow
 from db.work import Lease
+from dicom_io.photographs import claims_an_eye
 from dicom_io.pixels import decode
 from models.bundle import Bundle
+from models.image_stage import ImageStage
 from worker import library
 from worker.site import Site
 
 log = logging.getLogger(__name__)
 
+_NO_FUNDUS = ("not_colour", "wrong_colours", "no_disc", "too_small")
+
+
+class PixelsClearedError(PermanentError):
+    """Says nothing about the photograph, so it must not become its outcome."""
+
+
+def _is_foreign(row: ObjectRow, outcome: Disc | Refusal) -> bool:
+    """A printout or another department's picture: no fundus, and not labelled as one either."""
+    if row.corrected_tags or isinstance(outcome, Disc) or outcome.cause not in _NO_FUNDUS:
+        return False
+    return not row.photograph.refusal and not claims_an_eye(row.photograph)
+
 
 def read(site: Site, stage: ImageStage, row: ObjectRow) -> Disc | Refusal:
     if row.photograph.refusal:
         return row.photograph.refusal
+    if row.file is None:
+        raise PixelsClearedError("retention has cleared its pixels; reprocess it, or send it again")
     try:
-        if row.file is None:
-            raise UnreadableError("retention has cleared its pixels; send it again")
         return stage.analyse(decode(site.files.path(row.file)))
     except UnreadableError as error:
         return Refusal(UNREADABLE, f"The photograph could not be analysed: {error}.")
@@ -69,6 +83,16 @@ def bundle_for(site: Site, version: str) -> Bundle:
         raise RetriableError(str(error)) from None
 
 
+def _set_aside(tx: Transaction, lease: Lease, study_id: int) -> None:
+    reason = "neither its tags nor its pixels are those of a fundus photograph"
+    work.finish(tx, lease, state=objects.State.SET_ASIDE, reason=reason, study_id=None)
+    audit.record(tx, "set_aside", reason, study_id=study_id)
+    if objects.of_study(tx, study_id) or revisions.latest(tx, study_id):
+        studies.schedule(tx, study_id)
+    else:
+        studies.delete(tx, study_id)
+
+
 class Analyst:
     """Holds its own interpreters, so each serves one thread at a time."""
 
@@ -86,7 +110,11 @@ class Analyst:
             if row is None or row.study_id is None:
                 return
             version = studies.get(tx, row.study_id).model_version or library.for_new_studies(tx)
-        outcome = read(site, self.stage(version), row)
+        try:
+            outcome = read(site, self.stage(version), row)
+        except PixelsClearedError as error:
+            with site.db.write() as tx:
+                return self.give_up(tx, lease, str(error))
         values = {
             "state": objects.State.ANALYSED,
             "reason": outcome.cause if isinstance(outcome, Refusal) else None,
@@ -97,6 +125,8 @@ class Analyst:
             if not work.holds(tx, lease):
                 return
             study_id = objects.study_of(tx, lease.id)
+            if _is_foreign(row, outcome):
+                return _set_aside(tx, lease, study_id)
             if studies.adopt_model(tx, study_id, version) != version:
                 # Another bundle was activated while the other eye was being analysed.
                 work.finish(tx, lease, due_at=site.clock())

@@ -1,6 +1,5 @@
 """Step 2: a settled study becomes a report revision, committed together with its deliveries."""
 
-import datetime as dt
 import logging
 import time
 import uuid
@@ -9,10 +8,10 @@ from functools import lru_cache
 
 from clinical.errors import RetriableError
 from clinical.report import Report
-from clinical.review import may_be_same_patient
-from clinical.study import StudyState
+from clinical.study import StudyState, new_uid
 from db import audit, revisions, studies, work
 from db.database import Transaction
+from db.revisions import Revision
 from db.studies import Sending
 from db.work import Lease, Priority
 from models.hybrid import Hybrid
@@ -21,6 +20,7 @@ from worker.analysis import bundle_for
 from worker.case import Case, summary, with_history
 from worker.measurements import hospital
 from worker.site import Site
+from worker.withdrawal import reason_to_withdraw, withdraw_if_misfiled
 
 log = logging.getLogger(__name__)
 
@@ -31,10 +31,6 @@ _HOSPITAL_DOWN = (
     "The hospital's measurement database could not be reached. "
     "A corrected report follows if it holds further measurements."
 )
-
-
-def new_uid() -> str:
-    return f"2.25.{uuid.uuid4().int}"
 
 
 class Assessor:
@@ -84,12 +80,12 @@ class Assessor:
         assert version is not None, "an analysed study has a bundle"
         with self.site.db.read() as tx:
             earlier = case.earlier_eyes(tx)
-        same_chart = last is not None and not last.withdrawn and not _misfiled(last, case)
+        same_chart = last is not None and not last.withdrawn and not reason_to_withdraw(case)
         return Report(
             uid=new_uid(),
-            order_id=last.order_id if last and same_chart else uuid.uuid4().hex[:20].upper(),
+            order_id=last.order_id if last and same_chart else _order_id(case),
             revision=last.revision + 1 if last else 1,
-            issued=self._now(),
+            issued=self.site.moment(),
             study=case.study,
             patient=case.patient,
             eyes=tuple(with_history(eye, earlier) for eye in case.eyes(self.hybrid(version))),
@@ -110,14 +106,15 @@ class Assessor:
         with site.db.write() as tx:
             if not work.finish(tx, lease, **_SETTLED | values | self._recheck(case, report)):
                 return
-            if latest and not latest.report.withdrawn and (why := _misfiled(latest.report, case)):
-                latest = self._withdraw(tx, case, why)
-                report = replace(report, revision=report.revision + 1)
-            changed = latest is None or not report.says_the_same_as(latest.report)
-            if changed or latest is None:
+            withdrawn = withdraw_if_misfiled(tx, site, case)
+            report = replace(report, revision=report.revision + withdrawn)
+            if latest is None or withdrawn or not report.says_the_same_as(latest.report):
                 latest = revisions.add(tx, lease.id, report)
-            if sending == Sending.ALWAYS or (changed and sending == Sending.CHANGES):
+            changed = latest is not case.latest
+            owed = sending == Sending.CHANGES and (changed or _unoffered(tx, case, latest))
+            if owed or sending == Sending.ALWAYS:
                 outbox.plan(tx, site, case, latest, at_once=sending == Sending.ALWAYS)
+                studies.update(tx, lease.id, offered=latest.id)
             if changed or case.row.state == StudyState.WAITING:
                 detail = f"revision {report.revision}" if changed else "no change"
                 seconds = time.monotonic() - started
@@ -139,29 +136,23 @@ class Assessor:
     def _close(self, lease: Lease, case: Case) -> None:
         """No photograph is left, so whatever was reported is taken back."""
         state = StudyState.RETRACTED if case.latest else StudyState.DISMISSED
-        why = case.row.closed or "its photographs belong to another study"
+        why = case.row.closed or "no photograph of it is left"
         with self.site.db.write() as tx:
-            values = _SETTLED | {"state": state, "reason": why, "findings": ""}
-            if (
-                work.finish(tx, lease, **values)
-                and case.latest
-                and not case.latest.report.withdrawn
-            ):
-                self._withdraw(tx, case, why)
+            if work.finish(tx, lease, **_SETTLED | {"state": state, "reason": why, "findings": ""}):
+                withdraw_if_misfiled(tx, self.site, case)
 
-    def _withdraw(self, tx: Transaction, case: Case, why: str) -> revisions.Revision:
-        assert case.latest is not None
-        last = case.latest.report
-        report = replace(
-            last, uid=new_uid(), revision=last.revision + 1, issued=self._now(), withdrawn=why
-        )
-        revision = revisions.add(tx, case.row.id, report)
-        outbox.plan(tx, self.site, case, revision, at_once=True)
-        audit.record(tx, "withdrawn", f"revision {report.revision}", study_id=case.row.id)
-        return revision
 
-    def _now(self) -> dt.datetime:
-        return dt.datetime.fromtimestamp(int(self.site.clock())).astimezone()
+def _order_id(case: Case) -> str:
+    """Chosen once, as an EHR would take a result under another number for a second one."""
+    return case.study.filler_order or uuid.uuid4().hex[:20].upper()
+
+
+def _unoffered(tx: Transaction, case: Case, latest: Revision) -> bool:
+    """Whether a silent reprocess took in news, such as a correction, that destinations are owed."""
+    if case.row.state != StudyState.WAITING or case.row.offered in (None, latest.id):
+        return False
+    offered = (r for r in revisions.of_study(tx, case.row.id) if r.id == case.row.offered)
+    return any(revision.report.inputs() != latest.report.inputs() for revision in offered)
 
 
 def _stop(tx: Transaction, lease: Lease, state: StudyState, reason: str) -> None:
@@ -171,19 +162,3 @@ def _stop(tx: Transaction, lease: Lease, state: StudyState, reason: str) -> None
             studies.update(tx, lease.id, sending=Sending.ALWAYS)
         audit.record(tx, state, study_id=lease.id)
         log.warning(state.value, extra={"study": lease.id, "reason": reason})
-
-
-def _misfiled(last: Report, case: Case) -> str | None:
-    """Why the last report cannot merely be superseded: it stands in a chart where it is wrong."""
-    identities = case.chart.identities
-    # A corrected birth date leaves the result in the same chart.
-    before = replace(last.patient, birth_date=None)
-    if not may_be_same_patient(before, case.patient, identities):
-        return "the photographs were filed under the wrong patient"
-    eyes = {image.photograph.uid: image.photograph.eye for image in case.images}
-    for eye in last.eyes:
-        if eye.photograph.uid not in eyes:
-            return "a photograph did not belong to this study"
-        if eye.eye not in (None, eyes[eye.photograph.uid]):
-            return "a photograph was filed under the wrong eye"
-    return None

@@ -15,10 +15,11 @@ from db.work import Priority
 from dicom_io.photographs import OWN_RESULT
 from worker import outbox
 from worker.case import Case
-from worker.intake import admit, expect
+from worker.filing import admit, expect
 from worker.site import Site, admin_name
+from worker.withdrawal import withdraw_if_misfiled
 
-_DISMISSED = {"state": objects.State.DISMISSED, "due_at": None, "lease": None}
+_UNQUEUED = {"due_at": None, "lease": None}
 
 
 @contextmanager
@@ -27,6 +28,8 @@ def _deciding(site: Site, uid: str, action: str) -> Iterator[tuple[Transaction, 
         study, now = studies.require(tx, uid), site.clock()
         yield tx, study
         outbox.recall(tx, study.id)
+        # Here and not in the assessment, which a photograph arriving meanwhile could hold up.
+        withdraw_if_misfiled(tx, site, Case.load(tx, site.settings, study.id))
         studies.touch(tx, study.id, now, sending=Sending.ALWAYS)
         # A study that was held for sharing an image with this one may be free now.
         for twin in {row.study_id for row in objects.twins(tx, study.id) if row.study_id}:
@@ -52,7 +55,7 @@ def dismiss(site: Site, uid: str, image: str | None) -> None:
     with _deciding(site, uid, "dismissed") as (tx, study):
         if image:
             for row in _images(tx, study, image):
-                objects.update(tx, row.id, **_DISMISSED)
+                objects.update(tx, row.id, state=objects.State.DISMISSED, **_UNQUEUED)
         elif (latest := revisions.latest(tx, study.id)) and not latest.report.withdrawn:
             raise PermanentError("the study has a result; withdraw it with `studies retract`")
         else:
@@ -61,27 +64,34 @@ def dismiss(site: Site, uid: str, image: str | None) -> None:
 
 def _close(tx: Transaction, study: StudyRow, reason: str) -> None:
     for row in objects.of_study(tx, study.id):
-        objects.update(tx, row.id, **_DISMISSED)
+        if row.counts:
+            objects.update(tx, row.id, state=objects.State.CLOSED, **_UNQUEUED)
     studies.update(tx, study.id, closed=reason.strip() or "retracted by an admin")
 
 
-def _reopen(tx: Transaction, site: Site, study: StudyRow) -> None:
-    rows = objects.of_study(tx, study.id)
-    all_dismissed = not any(row.counts for row in rows)
-    for row in rows:
-        if row.state == objects.State.PARKED or (all_dismissed and row.outcome is None):
-            objects.update(tx, row.id, **objects.waiting(site.clock(), Priority.LIVE))
-        elif all_dismissed:
-            objects.update(tx, row.id, state=objects.State.ANALYSED)
+def _in_state(tx: Transaction, study: StudyRow, state: objects.State) -> list[ObjectRow]:
+    return [row for row in objects.of_study(tx, study.id) if row.state == state]
+
+
+def _reopen(tx: Transaction, site: Site, study: StudyRow, revived: list[ObjectRow]) -> None:
+    for row in (*revived, *_in_state(tx, study, objects.State.PARKED)):
+        objects.update(tx, row.id, **objects.waiting(site.clock(), Priority.LIVE))
+        if row.outcome is not None:
+            objects.update(tx, row.id, state=objects.State.ANALYSED, **_UNQUEUED)
     studies.update(tx, study.id, closed=None, vouched_at=site.clock())
 
 
-def release(site: Site, uid: str) -> None:
+def release(site: Site, uid: str, image: str | None = None) -> None:
     """Report it as it stands; of an image that came twice, the later labels count."""
     with _deciding(site, uid, "released") as (tx, study):
-        if study.state in (StudyState.WAITING, StudyState.REPORTED):
-            raise PermanentError(f"the study is {study.state}, so there is nothing to release")
-        _reopen(tx, site, study)
+        revived = []
+        if image:
+            revived = [row for row in _images(tx, study, image) if not row.counts]
+        elif study.state in (StudyState.RETRACTED, StudyState.DISMISSED):
+            revived = _in_state(tx, study, objects.State.CLOSED)
+        if not revived and study.state not in (StudyState.HELD, StudyState.PARKED):
+            raise PermanentError(f"the study is {study.state}, and nothing in it awaits release")
+        _reopen(tx, site, study, revived)
         obstacle = Case.load(tx, site.settings, study.id).obstacle()
         if obstacle and obstacle[0] == StudyState.HELD:
             raise PermanentError(obstacle[1])
@@ -103,8 +113,10 @@ def reassign(
             raise PermanentError("the study has several images; name one with --image")
         if patient:
             patient = _completed(tx, study, patient)
-        _reopen(tx, site, study)
+        _reopen(tx, site, study, _in_state(tx, study, objects.State.CLOSED))
         for row in objects.of_study(tx, study.id):
+            if not row.counts:
+                continue
             photograph = _refiled(row.photograph, patient) if patient else row.photograph
             if accession is not None:
                 photograph = replace(
@@ -137,7 +149,7 @@ def _completed(tx: Transaction, study: StudyRow, given: Patient) -> Patient:
 
 def _refiled(photograph: Photograph, patient: Patient) -> Photograph:
     study = photograph.study
-    if photograph.patient.id not in ("", patient.id):
+    if photograph.patient.id and photograph.patient.key != patient.key:
         # The order was the other patient's, and an EHR may file a result by it.
         study = replace(study, accession="", placer_order="", filler_order="")
     return replace(photograph, patient=patient, study=study)
@@ -155,7 +167,14 @@ def release_object(site: Site, uid: str) -> str:
         photograph = replace(row.photograph, refusal=None)  # the pixels are still checked
         copy = replace(row.copy, photograph=photograph)
         study_id, values = admit(tx, site, copy, known, row.from_archive, Priority.LIVE)
-        objects.update(tx, row.id, **values, corrected_tags=codec.encode(photograph), route=None)
-        expect(tx, site, study_id, Priority.LIVE)
+        objects.update(
+            tx,
+            row.id,
+            **values,
+            study_id=study_id,
+            corrected_tags=codec.encode(photograph),
+            route=None,
+        )
+        expect(tx, site, study_id, Priority.LIVE, tell=True)
         audit.record(tx, "object_released", study_id=study_id, actor=admin_name())
         return studies.get(tx, study_id).uid

@@ -10,6 +10,7 @@ from functools import partial
 from clinical.errors import PermanentError, RetriableError, UnreachableError
 from clinical.identity import Identities
 from clinical.report import Report
+from clinical.study import new_uid
 from config.destinations import Destination, DicomDestination
 from config.settings import Settings
 from db import audit, deliveries, revisions, work
@@ -20,7 +21,6 @@ from dicom_io import sender as dicom
 from hl7_io import sender as hl7
 from worker import outbox
 from worker.analysis import pixels_of
-from worker.assessment import new_uid
 from worker.rendering import render
 from worker.site import Site
 
@@ -122,7 +122,7 @@ class Courier:
             others = [
                 r for r in deliveries.of_study(tx, row.study_id, row.destination) if r.id != row.id
             ]
-            if any(other.id > row.id and other.exposed for other in others):
+            if not row.withdrawal and any(o.id > row.id and o.exposed for o in others):
                 deliveries.close(tx, row.id, State.SUPERSEDED, "a newer revision has been sent")
                 deliveries.advance(tx, row.study_id, row.destination)
                 return False

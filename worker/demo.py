@@ -19,10 +19,9 @@ from clinical.errors import PermanentError
 from clinical.measurements import ExamKind, Measurement
 from clinical.patient import Eye, Patient
 from clinical.reference import quartiles
-from clinical.study import Study
+from clinical.study import Study, new_uid
 from dicom_io import stand_in
 from hl7_io.stand_in import ehr
-from worker.assessment import new_uid
 
 _PATIENT = Patient(
     id="DEMO-1", issuer="DEMO", name="Example^Patient", birth_date=dt.date(1960, 1, 1)

@@ -75,7 +75,7 @@ def _database(site: Site) -> str:
 
 
 def _disk(site: Site) -> str:
-    site.files.remove(site.files.put([b""]))
+    site.files.begin().close()
     return f"{site.files.free_bytes() // MEGABYTE} MB free in {site.settings.data_dir}"
 
 

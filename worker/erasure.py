@@ -5,11 +5,9 @@ from dataclasses import dataclass, replace
 
 from clinical.errors import PermanentError
 from clinical.patient import PatientId
-from clinical.study import StudyState
 from db import audit, deliveries, fetches, labels, objects, revisions, studies
 from db.database import Transaction
 from db.measurements import store
-from db.studies import Sending
 from worker.case import Chart
 from worker.site import Site, admin_name
 
@@ -70,13 +68,9 @@ def _erase_from(
 ) -> bool:
     """Return whether the whole study went. One that was reassigned is also another person's."""
     study = studies.get(tx, study_id)
-    correcting = study.state == StudyState.WAITING and study.sending == Sending.ALWAYS
-    owed = (row for row in deliveries.of_study(tx, study_id) if row.state in deliveries.OPEN)
-    if correcting or any(row.withdrawal for row in owed):
+    if any(r.withdrawal and r.state in deliveries.OPEN for r in deliveries.of_study(tx, study_id)):
         # Without the report, a wrong result could never be taken out of a chart.
-        raise PermanentError(
-            "a correction or withdrawal has yet to be delivered; let the service finish it"
-        )
+        raise PermanentError("a withdrawal has yet to be delivered; wait for it, or cancel it")
     rows = objects.of_study(tx, study_id)
     theirs = [row for row in rows if row.photograph.patient.key in keys]
     others = [row for row in rows if row not in theirs and row.photograph.patient.id]

@@ -12,7 +12,7 @@ from db import audit, fetches, objects, work
 from db.fetches import Fetch, Purpose
 from db.studies import StudyRow
 from db.work import Lane, Priority, Step
-from dicom_io.arrival import Origin, from_file
+from dicom_io.arrival import Origin
 from dicom_io.query import Archive
 from worker.intake import Intake
 from worker.site import Site, admin_name
@@ -76,7 +76,7 @@ class Fetcher:
         )
 
         def keep(file: bytes) -> None:
-            Intake(self.site).store(from_file(file, issuer), origin)
+            Intake(self.site).take(file, origin)
 
         return self.archive.get(study_uid, keep)
 

@@ -25,6 +25,7 @@ def tidy(site: Site) -> None:
         with site.db.write() as tx:
             if not retention.clear_outputs(tx, pixels_before):
                 break
+    site.files.remove_abandoned(now - _DAY)
     _remove_strays(site, min(pixels_before, now - storage.keep_set_aside_days * _DAY))
 
 

@@ -2,21 +2,22 @@
 
 import datetime as dt
 import logging
+from contextlib import closing
 from dataclasses import dataclass
 
 from clinical.errors import UnreadableError
-from clinical.identity import Identities
 from clinical.patient import Eye
-from clinical.review import Copy, contradict
-from clinical.study import Photograph
+from clinical.review import Copy
 from db import audit, codec, fetches, objects, studies
 from db.database import DatabaseUnavailableError, Transaction
 from db.fetches import Purpose
+from db.files import Incoming
 from db.objects import ObjectRow
 from db.studies import Sending
 from db.work import Priority
-from dicom_io.arrival import Arrival, Origin
+from dicom_io.arrival import Arrival, Origin, from_file
 from worker import outbox, routing
+from worker.filing import admit, expect
 from worker.measurements import devices
 from worker.site import Site
 
@@ -29,11 +30,20 @@ _MOVE_SECONDS = 600  # how long after a C-MOVE request its objects are expected
 class Intake:
     site: Site
 
-    def store(self, arrival: Arrival, origin: Origin) -> int | None:
+    def begin(self) -> Incoming:
+        return self.site.files.begin()
+
+    def take(self, file: bytes, origin: Origin) -> int | None:
+        with closing(self.begin()) as incoming:
+            incoming.write(file)
+            return self.store(incoming, origin)
+
+    def store(self, incoming: Incoming, origin: Origin) -> int | None:
         site, now = self.site, self.site.clock()
+        arrival = from_file(incoming.path, origin.issuer)
         route = routing.choose(site.settings.routes, arrival, origin, dt.date.fromtimestamp(now))
         aside = routing.reason_to_set_aside(arrival, route)
-        file = site.files.put(arrival.parts)
+        file = incoming.keep()
         try:
             if arrival.may_hold_measurements:
                 aside = self._read_measurements(file, origin)
@@ -96,9 +106,9 @@ class Intake:
         if fetch and fetch.purpose == Purpose.RESTORE:
             return None, _restore(tx, arrival, known, row["file"])
         same = next((k for k in known if (k.digest, k.tags) == (row["digest"], row["tags"])), None)
-        if same and (aside or same.state != objects.State.SET_ASIDE):
+        if same and (aside or same.study_id):
             audit.record(tx, "received_again", study_id=same.study_id, actor=origin.calling_ae)
-            return same.study_id, self._again(tx, same, row, fetch)
+            return same.study_id, self._again(tx, same, known, row, fetch)
         row = row | {"fetched": fetch is not None and fetch.purpose == Purpose.KEEP}
         if aside or arrival.photograph is None:
             objects.add(tx, **row, state=objects.State.SET_ASIDE, reason=aside)
@@ -107,20 +117,30 @@ class Intake:
         copy = Copy(photograph=arrival.photograph, digest=arrival.digest, received_at=0)
         priority = Priority.BULK if fetch else Priority.LIVE
         study_id, values = admit(tx, self.site, copy, known, bool(row["from_archive"]), priority)
-        objects.add(tx, **row, **values)
-        expect(tx, self.site, study_id, priority)
+        objects.add(tx, **row, **values, study_id=study_id)
+        expect(tx, self.site, study_id, priority, tell=not row["fetched"])
         detail = "other content under a known UID" if values["clashes"] else ""
         audit.record(tx, "received", detail, study_id=study_id, actor=origin.calling_ae)
         return study_id, True
 
     def _again(
-        self, tx: Transaction, same: ObjectRow, row: dict[str, object], fetch: fetches.Fetch | None
+        self,
+        tx: Transaction,
+        same: ObjectRow,
+        known: list[ObjectRow],
+        row: dict[str, object],
+        fetch: fetches.Fetch | None,
     ) -> bool:
         """A resent object changes nothing, unless it can heal something."""
         now = self.site.clock()
         restores = same.file is None or not self.site.files.path(same.file).exists()
         if restores:
             objects.update(tx, same.id, file=row["file"])
+        if same.study_id is not None and same.counts and _overruled(same, known):
+            # Its labels were changed and are now changed back, which is news.
+            objects.update(tx, same.id, received_at=now)
+            for study_id in {k.study_id for k in known if k.study_id and k.counts}:
+                studies.touch(tx, study_id, now)
         if same.study_id is not None and same.state == objects.State.PARKED:
             objects.update(tx, same.id, **objects.waiting(now, Priority.LIVE))
             studies.touch(tx, same.study_id, now)
@@ -144,6 +164,11 @@ class Intake:
         return fetch if ours or photograph.date != dt.date.fromtimestamp(now) else None
 
 
+def _overruled(same: ObjectRow, known: list[ObjectRow]) -> bool:
+    later = (k for k in known if k.counts and k.received_at > same.received_at)
+    return any(k.sender == same.sender and k.tags != same.tags for k in later)
+
+
 def _restore(tx: Transaction, arrival: Arrival, known: list[ObjectRow], file: object) -> bool:
     """Whatever else comes with a study that is fetched again stays with the archive."""
     assert arrival.photograph is not None
@@ -153,56 +178,3 @@ def _restore(tx: Transaction, arrival: Arrival, known: list[ObjectRow], file: ob
             objects.update(tx, row.id, file=file)
             return True
     return False
-
-
-def admit(
-    tx: Transaction,
-    site: Site,
-    copy: Copy,
-    known: list[ObjectRow],
-    from_archive: bool,
-    priority: Priority,
-) -> tuple[int, dict[str, object]]:
-    """Find or make the photograph's study, and return it with the values for the object's row."""
-    photograph, now = copy.photograph, site.clock()
-    known = [row for row in known if row.study_id is not None]
-    identities = Identities(aliases=site.settings.issuer_aliases)
-    study = studies.find(tx, photograph.study.uid)
-    study_id = study.id if study else None
-    for row in known:
-        assert row.study_id is not None
-        if not (row.counts and row.copy.may_be_same_picture(copy)) or row.study_id == study_id:
-            continue
-        if contradict(row.photograph, photograph, identities):
-            studies.touch(tx, row.study_id, now, delay=site.settings.timing.settle_seconds)
-        elif _filed_by_archive(row, photograph, from_archive):
-            if study_id is None:
-                studies.alias(tx, row.study_id, photograph.study.uid)
-            study_id = row.study_id
-        elif study_id is None:
-            study_id = row.study_id
-            studies.alias(tx, study_id, photograph.study.uid)
-            studies.update(tx, study_id, uid=photograph.study.uid)
-        else:
-            # The archive has gathered it into a study that is known already.
-            objects.update(tx, row.id, study_id=study_id)
-            studies.touch(tx, row.study_id, now, delay=site.settings.timing.quiet_seconds)
-    if study_id is None:
-        study_id = studies.create(tx, photograph, now)
-    clashes = any(not row.copy.may_be_same_picture(copy) for row in known)
-    return study_id, {"study_id": study_id, "clashes": clashes} | objects.waiting(now, priority)
-
-
-def expect(tx: Transaction, site: Site, study_id: int, priority: Priority) -> None:
-    """A photograph has joined the study, so its quiet period starts anew."""
-    now = site.clock()
-    studies.touch(tx, study_id, now, delay=site.settings.timing.quiet_seconds, priority=priority)
-    studies.update(tx, study_id, received_at=now)
-
-
-def _filed_by_archive(known: ObjectRow, new: Photograph, from_archive: bool) -> bool:
-    """Whether the known copy has the archive's study UID. Without a sign, the later one has."""
-    if known.photograph.study.uid in new.former_study_uids:
-        return False
-    rewritten = new.study.uid in known.photograph.former_study_uids
-    return rewritten or (known.from_archive and not from_archive)

@@ -47,21 +47,23 @@ class Reprocessing:
     def _stale(self, rows: Sequence[ObjectRow]) -> list[ObjectRow]:
         return [r for r in rows if self.full or r.analysed_with != self._fingerprint]
 
-    def _prepared(self, study: StudyRow) -> None:
-        """Raises PermanentError for a study that cannot be run again."""
+    def _restore(self, study: StudyRow) -> bool:
+        """Return whether pixels had to be fetched, and raise PermanentError if that fails."""
         with self.site.db.read() as tx:
             stale = self._stale(objects.of_study(tx, study.id))
-        if any(row.file is None and row.counts for row in stale):
+        if cleared := any(row.file is None and row.counts for row in stale):
             restore_pixels(self.site, study)
+        return cleared
 
     def preview(self, study: StudyRow) -> tuple[Sequence[EyeReport], Sequence[EyeReport]]:
         """What is reported now, and what a reprocess would report."""
-        self._prepared(study)
+        self._restore(study)
         with self.site.db.read() as tx:
             case = Case.load(tx, self.site.settings, study.id)
         anew = {
             row.id: replace(row, outcome=codec.encode(read(self.site, self._stage, row)))
             for row in self._stale(case.objects)
+            if row.file
         }
         case = replace(case, objects=[anew.get(row.id, row) for row in case.objects])
         if obstacle := case.obstacle():
@@ -70,16 +72,20 @@ class Reprocessing:
 
     def queue(self, page: Sequence[StudyRow], *, send: bool) -> dict[str, str]:
         """Return the studies that were left out, each with its reason."""
-        skipped = {}
+        skipped, ready = {}, []
         for study in page:
             try:
-                self._prepared(study)
+                if not self._restore(study):
+                    ready.append(study)
+                    continue
             except PermanentError as error:
                 skipped[study.uid] = str(error)
+                continue
+            with self.site.db.write() as tx:  # at once, or retention would clear them again
+                self._queue(tx, study, send)
         with self.site.db.write() as tx:
-            for study in page:
-                if study.uid not in skipped:
-                    self._queue(tx, study, send)
+            for study in ready:
+                self._queue(tx, study, send)
         return skipped
 
     def _queue(self, tx: Transaction, study: StudyRow, send: bool) -> None:

@@ -1,5 +1,6 @@
 """One installation: its settings, database and object store."""
 
+import datetime as dt
 import getpass
 import time
 from collections.abc import Callable
@@ -31,6 +32,10 @@ class Site:
             raise PermanentError(
                 f"cannot use {error.filename}: {error.strerror}; check data_dir and its owner"
             ) from None
+
+    def moment(self) -> dt.datetime:
+        """Now, as reports state it."""
+        return dt.datetime.fromtimestamp(int(self.clock())).astimezone()
 
 
 def admin_name() -> str:

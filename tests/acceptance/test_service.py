@@ -10,7 +10,7 @@ import urllib.request
 
 import redis
 
-from dicom_io.arrival import Origin, from_file
+from dicom_io.arrival import Origin
 from dicom_io.stand_in import as_file
 from tests.hospital import Hospital, visit
 from tests.servers import free_port
@@ -88,7 +88,7 @@ def test_an_analysis_that_hangs_is_parked_and_others_go_on(tmp_path):
     timing = {"step_limit_seconds": 3, "lease_seconds": 1, "max_attempts": 1}
     hospital, [hanging] = Hospital(tmp_path, {"timing": timing}), visit("A", "R")
     site = hospital.site()
-    Intake(site).store(from_file(as_file(hanging)), Origin(calling_ae="CAMERA"))
+    Intake(site).take(as_file(hanging), Origin(calling_ae="CAMERA"))
     [file] = site.files.root.rglob("*.dcm")
     file.unlink()
     os.mkfifo(file)  # reading it blocks for ever, as a stuck decoder or volume would

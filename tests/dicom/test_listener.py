@@ -40,7 +40,8 @@ def photograph():
 
 
 def stored(site):
-    return list(site.files.root.rglob("*.dcm"))
+    """Unfinished files too."""
+    return [path for path in site.files.root.rglob("*") if path.is_file()]
 
 
 def associate(port):
@@ -49,12 +50,26 @@ def associate(port):
     return ae.associate("127.0.0.1", port, ae_title="OPTICDISC")
 
 
-def test_success_means_that_the_object_is_on_disk_and_in_the_database(listen):
-    (site, port), dataset = listen(), photograph()
+@pytest.mark.parametrize("large", [False, True])
+def test_success_means_that_the_object_is_on_disk_and_in_the_database(listen, large):
+    (site, port), dataset = listen(), visit("A", "R", jpeg=False)[0] if large else photograph()
     assert send([dataset], port) == [0]
     with site.db.read() as tx:
         [row] = objects.with_uid(tx, dataset.SOPInstanceUID)
     assert dcmread(site.files.path(row.file)) == dataset
+
+
+@pytest.mark.parametrize("pdu_bytes", ["4096", "131072"])
+def test_dcmtks_fragments_make_the_same_objects(listen, tmp_path, pdu_bytes):
+    (site, port), sent = listen(), [*visit("A", jpeg=False), *visit("B")]
+    for number, dataset in enumerate(sent):
+        (tmp_path / f"{number}.dcm").write_bytes(as_file(dataset))
+    options = ["-xy", "--max-send-pdu", pdu_bytes, "-aec", "OPTICDISC", "127.0.0.1", str(port)]
+    subprocess.run(
+        [program("storescu"), *options, *tmp_path.glob("*.dcm")], check=True, env=NO_DELAY
+    )
+    kept = {d.SOPInstanceUID: d.PixelData for d in map(dcmread, stored(site))}
+    assert kept == {d.SOPInstanceUID: d.PixelData for d in sent}
 
 
 @pytest.mark.parametrize(
@@ -75,7 +90,7 @@ def test_whatever_a_pacs_forwards_is_taken(listen, sop_class):
 
 def test_a_full_disk_is_out_of_resources(listen):
     site, port = listen(storage={"min_free_mb": 10**12})
-    assert send([photograph()], port) == [0xA700]
+    assert send([photograph(), *visit("A", "R", jpeg=False)], port) == [0xA700] * 2
     assert stored(site) == []
 
 

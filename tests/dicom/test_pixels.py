@@ -75,6 +75,7 @@ def test_a_jpeg_mislabelled_as_rgb_keeps_its_colours(tmp_path):
     [
         ({"Rows": 60000, "Columns": 60000}, "megapixels"),
         ({"NumberOfFrames": 2}, "several frames"),
+        ({"Rows": 20}, "size differs"),
         ({"Rows": 1000}, "cannot be read"),
     ],
 )

@@ -103,7 +103,7 @@ def test_eyes_in_doubt_are_kept_apart_and_flagged():
 
 
 def test_site_options():
-    first = report(study=replace(STUDY, accession="A1", placer_order="P1", filler_order="F1"))
+    first = report(study=replace(STUDY, accession="A1", placer_order="P1"), order_id="F1")
     options = {
         "receiving_application": "EHR^2.25.5^ISO",
         "processing_id": "T",

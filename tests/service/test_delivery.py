@@ -5,8 +5,10 @@ import numpy as np
 import pytest
 from pydicom import dcmread
 from pydicom.encaps import encapsulate, get_frame
+from pydicom.uid import SecondaryCaptureImageStorage
 
 from clinical.errors import PermanentError, RetriableError
+from clinical.patient import Patient
 from db import objects
 from db.work import Step
 from dicom_io import stand_in
@@ -203,3 +205,26 @@ def test_a_photograph_that_keeps_killing_workers_is_parked_with_its_reason(any_c
     corrections.release(clinic.site, study.uid)
     clinic.work()
     assert clinic.chart() == [("A", "P")]
+
+
+def test_a_printout_is_set_aside_and_a_fundus_in_the_same_class_is_reported(clinic):
+    page = np.full((900, 700, 3), 255, np.uint8)
+    page[100:800:40, 50:650] = (0, 0, 90)
+    [printout], [fundus] = visit("OCT", "R", picture=lambda _: page), visit("A", "R")
+    printout.SOPClassUID = fundus.SOPClassUID = SecondaryCaptureImageStorage
+    clinic.receive(printout, fundus)
+    clinic.work()
+    assert (clinic.chart(), clinic.study(printout)) == ([("A", "P")], None)
+    with clinic.site.db.read() as tx:
+        assert [row.uid for row in objects.set_aside(tx, None)] == [printout.SOPInstanceUID]
+
+
+def test_an_unconfirmed_withdrawal_is_sent_again_though_a_new_result_has_followed(open_clinic):
+    clinic, [photograph] = open_clinic(pacs={"commitment": True}), visit("A", "R")
+    clinic.receive(photograph)
+    clinic.work()
+    corrections.reassign(clinic.site, photograph.StudyInstanceUID, patient=Patient(id="B"))
+    clinic.work()
+    clinic.work(after=601)
+    resent = [sr.SOPInstanceUID for sr in clinic.objects[3:]]
+    assert sorted(resent) == sorted(sr.SOPInstanceUID for sr in clinic.objects[1:3])

@@ -4,13 +4,14 @@ import datetime as dt
 import numpy as np
 import pytest
 from pydicom import Dataset
+from pydicom.encaps import encapsulate, get_frame
 from pydicom.uid import generate_uid
 
 from clinical.errors import PermanentError
 from clinical.patient import Eye, Patient
 from db import objects
 from tests.clinic import DAMAGED
-from tests.hospital import retina, visit
+from tests.hospital import DAY, retina, visit
 from worker import corrections
 
 
@@ -230,3 +231,80 @@ def test_swapping_the_eyes_joins_each_with_its_own_values(clinic):
     assert left.photograph.uid == photographs[0].SOPInstanceUID
     assert (right.join.values, list(left.join.values.values())) == ({}, [66])
     assert [status for _, status in clinic.chart()] == ["P", "W", "P"]
+
+
+def test_a_retraction_also_holds_for_the_archives_copy(clinic):
+    [direct] = visit("A", "R")
+    clinic.receive(direct)
+    clinic.work()
+    corrections.retract(clinic.site, direct.StudyInstanceUID, "wrong patient")
+    clinic.receive(as_archived(direct, generate_uid()))
+    clinic.work()
+    assert clinic.chart() == [("A", "P"), ("A", "W")]
+
+
+def test_a_photograph_that_arrives_meanwhile_does_not_hold_up_a_withdrawal(clinic):
+    right, left = visit("A")
+    clinic.receive(right)
+    clinic.work()
+    corrections.reassign(clinic.site, right.StudyInstanceUID, patient=Patient(id="B"))
+    clinic.receive(left)
+    clinic.work()
+    assert (clinic.study(right).state, clinic.chart()) == ("held", [("A", "P"), ("A", "W")])
+
+
+def test_a_stray_image_stays_out_when_its_study_is_retracted_and_reassigned(clinic):
+    right, left = visit("A")
+    uid, stray = right.StudyInstanceUID, changed(left, PatientID="X")
+    clinic.receive(right, stray)
+    corrections.dismiss(clinic.site, uid, stray.SOPInstanceUID)
+    clinic.work()
+    corrections.retract(clinic.site, uid, "wrong patient")
+    corrections.reassign(clinic.site, uid, patient=Patient(id="B"))
+    clinic.receive(changed(stray, StudyDescription="edited"))
+    clinic.work()
+    report = clinic.reports(right)[-1]
+    assert (report.patient.id, [eye.eye for eye in report.eyes]) == ("B", [Eye.RIGHT])
+
+
+def test_a_picture_never_takes_the_labels_of_another_that_reuses_its_uid(clinic):
+    [second] = visit("B", "L")
+    first = changed(second, PatientID="", Laterality="", PixelData=visit("", "R")[0].PixelData)
+    clinic.receive(first, second)
+    clinic.work()
+    assert clinic.reports(second)[0].eyes[0].disc.shown_eye is Eye.LEFT
+
+
+def test_labels_that_are_changed_back_count_as_the_latest(clinic):
+    [photograph] = visit("A", "R")
+    clinic.receive(photograph, changed(photograph, PatientID="B"), photograph)
+    clinic.work()
+    corrections.release(clinic.site, photograph.StudyInstanceUID)
+    clinic.work()
+    assert clinic.chart() == [("A", "P")]
+
+
+def test_an_archives_padding_and_order_make_no_second_result(clinic):
+    [direct] = visit("A", "R")
+    clinic.receive(direct)
+    clinic.work()
+    stream = get_frame(direct.PixelData, 0, number_of_frames=1)
+    rewritten = {
+        "PixelData": encapsulate([stream], fragments_per_frame=3, has_bot=False),
+        "DataSetTrailingPadding": bytes(16),
+        "FillerOrderNumberImagingServiceRequest": "F1",
+    }
+    clinic.receive(changed(as_archived(direct, generate_uid()), **rewritten))
+    clinic.work()
+    assert len(clinic.messages) == 2
+    assert len({message["OBR.F3"] for message in clinic.messages}) == 1
+
+
+def test_a_reassigned_visit_leaves_the_first_patients_history(clinic):
+    [old], [new] = visit("A", "R", day=DAY - dt.timedelta(days=400)), visit("A", "R")
+    for photograph in (old, new):
+        clinic.receive(photograph)
+        clinic.work()
+    corrections.reassign(clinic.site, old.StudyInstanceUID, patient=Patient(id="B"))
+    clinic.work()
+    assert [len(report.eyes[0].earlier) for report in clinic.reports(new)] == [1, 0]

@@ -38,10 +38,11 @@ def test_retention_clears_pixels_but_never_what_is_undelivered_or_held(any_clini
     housekeeping.tidy(clinic.site)
     assert len(clinic.files()) == 3
     clinic.now += 80 * DAYS
-    clinic.site.files.put([b"left by a crash"])
+    clinic.site.files.begin().keep()  # as a crash before the commit leaves it
+    abandoned = clinic.site.files.begin().path
     housekeeping.tidy(clinic.site)
     assert [bool(clinic.images(d)[0].file) for d in (done, held, owed)] == [False, True, True]
-    assert len(clinic.files()) == 2
+    assert (len(clinic.files()), abandoned.exists()) == (2, False)
     assert len(clinic.reports(done)) == 1
     clinic.start_peer("ehr")
     clinic.work()
@@ -115,7 +116,7 @@ def test_the_audit_trail_has_every_step_names_nobody_and_cannot_be_changed(any_c
     corrections.retract(clinic.site, photograph.StudyInstanceUID, "it was Secret's")
     with clinic.site.db.read() as tx:
         entries = list(audit.entries(tx))
-    steps = ["received", "analysed", "assessed", "delivered", "delivered", "retracted"]
+    steps = ["received", "analysed", "assessed", "delivered", "delivered", "withdrawn", "retracted"]
     assert [entry.action for entry in reversed(entries)] == steps
     assert "secret" not in repr(entries).lower()
     for statement in ("DELETE FROM audit", "UPDATE audit SET action = ''"):

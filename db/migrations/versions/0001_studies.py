@@ -67,6 +67,7 @@ def upgrade() -> None:
         sa.Column("findings", sa.Text(), nullable=False),
         sa.Column("model_version", sa.Text(), nullable=True),
         sa.Column("sending", sa.Text(), nullable=False),
+        sa.Column("offered", sa.Integer(), nullable=True),
         sa.Column("closed", sa.Text(), nullable=True),
         sa.Column("received_at", sa.Double(), nullable=False),
         sa.Column("waiting_since", sa.Double(), nullable=True),
