@@ -2,9 +2,10 @@
 
 import sys
 
-from benchmarks import archive, service
+from benchmarks import archive, photograph, service
 
 DEFAULT = (
+    photograph.photograph,
     service.analyze,
     service.receiving,
     service.backlog,
@@ -12,9 +13,10 @@ DEFAULT = (
     service.workers,
     service.reprocess,
     archive.commands,
-    archive.million,
 )
-KNOWN = {benchmark.__name__: benchmark for benchmark in (*DEFAULT, archive.endurance)}
+KNOWN = {
+    benchmark.__name__: benchmark for benchmark in (*DEFAULT, archive.million, archive.endurance)
+}
 
 if unknown := set(sys.argv[1:]) - KNOWN.keys():
     sys.exit(f"no benchmark {', '.join(unknown)}; choose from {', '.join(KNOWN)}")

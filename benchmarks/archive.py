@@ -84,7 +84,6 @@ def million() -> None:
 
 
 def endurance() -> None:
-    """Not part of the default run, as it takes ten minutes."""
     small = cv2.resize(retina("L"), (800, 800), interpolation=cv2.INTER_AREA)
     with scratch() as folder, Site(folder, {"timing": {"quiet_seconds": 0}}) as site:
         processes = [psutil.Process(site.processes["serve"].pid), *site.children()]
