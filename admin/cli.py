@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import os
 import sys
 from typing import Annotated
@@ -91,6 +92,8 @@ def main() -> None:
     # Collecting during imports and at exit finds nothing, and takes a fifth of a short command.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may not know µ or a name
     try:
         app(prog_name=PRODUCT)
     except OpticdiscError as error:

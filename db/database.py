@@ -51,11 +51,19 @@ class Database:
             yield tx
 
     @contextmanager
-    def write(self) -> Iterator[Transaction]:
-        """On disk when the block ends, or not at all."""
+    def write(self, *, durable: bool = True) -> Iterator[Transaction]:
+        """All or nothing, and on disk when the block ends.
+
+        Work that would simply be done again need not be `durable`: it outlives a killed process,
+        and the next durable commit takes it to the disk as well.
+        """
         with self._turn, self._transaction() as tx:
-            lock = f"SELECT pg_advisory_xact_lock({_WRITERS_LOCK})"
-            tx.exec_driver_sql("BEGIN IMMEDIATE" if self.is_sqlite else lock)
+            if self.is_sqlite:
+                tx.exec_driver_sql(f"PRAGMA synchronous={'FULL' if durable else 'NORMAL'}")
+                tx.exec_driver_sql("BEGIN IMMEDIATE")
+            else:
+                lazily = "" if durable else ", set_config('synchronous_commit', 'off', true)"
+                tx.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_WRITERS_LOCK}){lazily}")
             yield tx
 
     @contextmanager
@@ -123,7 +131,7 @@ def _sqlite(url: URL, path: Path) -> Engine:
     @event.listens_for(engine, "connect")
     def configure(connection: sqlite3.Connection, _: object) -> None:
         connection.isolation_level = None  # `read` and `write` begin transactions themselves
-        for pragma in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=1", "secure_delete=1"):
+        for pragma in ("journal_mode=WAL", "foreign_keys=1", "secure_delete=1"):
             connection.execute(f"PRAGMA {pragma}")
 
     return engine

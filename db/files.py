@@ -45,11 +45,11 @@ class Incoming:
         name = f"{_day(time.time())}/{self.path.stem}.dcm"
         target = self._root / name
         with _explained():
-            os.fsync(self._descriptor)
             if not target.parent.is_dir():
                 target.parent.mkdir(0o700, exist_ok=True)
                 sync(self._root)
             self.path.rename(target)
+            os.fsync(self._descriptor)
             sync(target.parent)
         return name
 

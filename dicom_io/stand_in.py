@@ -91,7 +91,10 @@ def pacs(port: int, on_object: Callable[[Dataset, bytes], None]) -> Iterator[Non
     """Takes results on loopback, and hands on each as a data set and as a file."""
 
     def store(event: evt.Event) -> int:
-        on_object(event.dataset, event.encoded_dataset())
+        try:
+            on_object(event.dataset, event.encoded_dataset())
+        except OSError:
+            return 0xA700
         return 0
 
     ae = new_ae("PACS")

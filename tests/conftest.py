@@ -4,8 +4,8 @@ from tests import servers
 
 
 def pytest_addoption(parser):
-    parser.addoption("--studies", type=int, default=27, help="in each fault campaign")
-    parser.addoption("--faults", type=int, default=9, help="in each fault campaign")
+    parser.addoption("--studies", type=int, default=30, help="in each fault campaign")
+    parser.addoption("--faults", type=int, default=10, help="in each fault campaign")
 
 
 @pytest.fixture(scope="session")

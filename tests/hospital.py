@@ -54,6 +54,7 @@ class Hospital:
         self.port, self.pacs_port, self.ehr_port = free_port(), free_port(), free_port()
         self.objects, self.files, self.raw_messages = [], [], []
         self.processes, self.peers = {}, {"pacs": ExitStack(), "ehr": ExitStack()}
+        self.forgetful = False
         at_once = {"revision_wait_seconds": 0}
         to_pacs = {"name": "pacs", "kind": "dicom", "port": self.pacs_port, "outputs": ["sr"]}
         to_ehr = {"name": "ehr", "kind": "hl7", "port": self.ehr_port}
@@ -113,14 +114,23 @@ class Hospital:
         return psutil.Process(self.processes[name].pid).children()
 
     def start_peer(self, name):
-        def keep(dataset, file):
+        def answer():
+            if self.forgetful:
+                raise ConnectionError  # it has the result, and the sender never learns that
+
+        def archive(dataset, file):
             self.files.append(file)
             self.objects.append(dataset)
+            answer()
 
-        if name == "pacs":
-            self.peers[name].enter_context(stand_in.pacs(self.pacs_port, keep))
-        else:
-            self.peers[name].enter_context(ehr(self.ehr_port, self.raw_messages.append))
+        def chart(message):
+            self.raw_messages.append(message)
+            answer()
+
+        peer = (
+            stand_in.pacs(self.pacs_port, archive) if name == "pacs" else ehr(self.ehr_port, chart)
+        )
+        self.peers[name].enter_context(peer)
 
     def stop_peer(self, name):
         self.peers[name].close()

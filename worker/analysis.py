@@ -121,7 +121,7 @@ class Analyst:
             "outcome": codec.encode(outcome),
             "analysed_with": fingerprint(site, bundle_for(site, version)),
         }
-        with site.db.write() as tx:
+        with site.db.write(durable=False) as tx:
             if not work.holds(tx, lease):
                 return
             study_id = objects.study_of(tx, lease.id)

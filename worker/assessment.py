@@ -103,7 +103,8 @@ class Assessor:
             "accession": report.study.accession,
             "findings": summary(report.eyes),
         }
-        with site.db.write() as tx:
+        # Nobody learns of the revision before its delivery's own commit, which is durable.
+        with site.db.write(durable=False) as tx:
             if not work.finish(tx, lease, **_SETTLED | values | self._recheck(case, report)):
                 return
             withdrawn = withdraw_if_misfiled(tx, site, case)

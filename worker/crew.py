@@ -84,7 +84,7 @@ class Crew:
 
     def _claims(self, lane: Lane, priorities: Sequence[Priority]) -> Iterator[Lease]:
         while not self.stopping.is_set():
-            with self.site.db.write() as tx:
+            with self.site.db.write(durable=False) as tx:
                 lease = work.claim(tx, lane, self.site.clock(), self._expiry(), priorities)
             if lease is None:
                 return
@@ -118,7 +118,7 @@ class Crew:
         """Extend the leases of running steps. Call it a few times in each lease's life."""
         fresh = time.monotonic() - self.site.settings.timing.lease_seconds / 5
         if leases := [lease for lease, since in self._held.copy().items() if since < fresh]:
-            with self.site.db.write() as tx:
+            with self.site.db.write(durable=False) as tx:
                 work.renew(tx, leases, self._expiry())
 
     def overrun(self) -> Lease | None:

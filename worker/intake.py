@@ -76,7 +76,7 @@ class Intake:
 
     def released(self, study_ids: set[int]) -> None:
         at = self.site.clock() + self.site.settings.timing.settle_seconds
-        with self.site.db.write() as tx:
+        with self.site.db.write(durable=False) as tx:
             for study_id in study_ids:
                 if {row.photograph.eye for row in objects.of_study(tx, study_id)} >= set(Eye):
                     studies.settle(tx, study_id, at)

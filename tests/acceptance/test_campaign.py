@@ -35,6 +35,7 @@ class Faults:
         self.kinds = {
             "PACS away": lambda: self.peer_away("pacs"),
             "EHR away": lambda: self.peer_away("ehr"),
+            "answers lost": self.answers_lost,
             "task process killed": self.child_killed,
             "listener killed": lambda: self.killed("listen" if hospital.workers else "serve"),
         }
@@ -56,6 +57,12 @@ class Faults:
         self.hospital.stop_peer(name)
         yield
         self.hospital.start_peer(name)
+
+    @contextmanager
+    def answers_lost(self):
+        self.hospital.forgetful = True
+        yield
+        self.hospital.forgetful = False
 
     @contextmanager
     def killed(self, name):
@@ -174,7 +181,7 @@ def test_nothing_is_lost(mode, request, tmp_path):
             *load, probe = range(turn * count // fault_count, (turn + 1) * count // fault_count)
             for number in load:
                 camera.waiting.put(number)
-            time.sleep(chance.uniform(0.1, 0.7))
+            time.sleep(chance.uniform(0, 0.5))
             with faults.kinds[kind]():
                 time.sleep(chance.uniform(0.1, 1))
             mended = time.monotonic()

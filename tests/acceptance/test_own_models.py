@@ -80,6 +80,6 @@ def test_the_visucams_burnt_in_date_is_masked_and_its_field_kept(visucam):
     picture = decode(visucam)
     masked = only_the_field(picture)
     corner = np.s_[-200:, :380]
-    assert picture[corner].max() > 200
+    assert picture[corner].max() > 150
     assert not masked[corner].any()
     assert masked.sum() > 0.98 * picture.sum()

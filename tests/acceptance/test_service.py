@@ -22,6 +22,8 @@ import os, sys
 def hook(event, arguments):
     if event in ("socket.connect", "socket.sendto", "socket.getaddrinfo", "socket.gethostbyname"):
         target = arguments[1] if event in ("socket.connect", "socket.sendto") else arguments[:2]
+        if target[0] is None:  # asks for this machine's wildcard address, and looks nothing up
+            return
         with open(os.environ["SPY_LOG"], "a") as log:
             print(*target[:2], file=log)
 sys.addaudithook(hook)
