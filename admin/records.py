@@ -53,9 +53,19 @@ def list_objects(
 ) -> None:
     """List the objects that caused no report, newest first."""
     from db.objects import clashing, set_aside
+    from db.studies import get
 
     with open_site(config).db.read() as tx:
-        found = (clashing if clashes else set_aside)(tx, limit or None)
+        if clashes:
+            flagged = [
+                (local_time(r.received_at), r.sender, r.uid, get(tx, r.study_id).uid)
+                for r in clashing(tx, limit or None)
+                if r.study_id
+            ]
+            return print_records(
+                ("received_at", "sender", "uid", "study_uid"), flagged, as_json, "None."
+            )
+        found = set_aside(tx, limit or None)
     rows = ((local_time(r.received_at), r.sender, r.patient_id, r.uid, r.reason) for r in found)
     print_records(("received_at", "sender", "patient_id", "uid", "reason"), rows, as_json, "None.")
 

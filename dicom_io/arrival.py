@@ -21,6 +21,7 @@ from dicom_io import photographs, tags
 from dicom_io.classes import MEASUREMENT_CLASSES, PHOTOGRAPH_CLASSES
 
 _PIXEL_DATA = 0x7FE00010
+_LONGEST_VALUE = 1 << 16  # that is read; documents and private data are skipped
 _UNDEFINED_LENGTH = 0xFFFFFFFF
 
 
@@ -70,6 +71,7 @@ def from_file(path: Path, issuer: str = "") -> Arrival:
             syntax.is_implicit_VR,
             syntax.is_little_endian,
             stop_when=lambda tag, *_: tag >= _PIXEL_DATA,
+            defer_size=_LONGEST_VALUE,
         )
         dataset.file_meta = FileMetaDataset()
         dataset.file_meta.TransferSyntaxUID = syntax

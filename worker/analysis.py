@@ -85,7 +85,9 @@ def bundle_for(site: Site, version: str) -> Bundle:
 
 def _set_aside(tx: Transaction, lease: Lease, study_id: int) -> None:
     reason = "neither its tags nor its pixels are those of a fundus photograph"
-    work.finish(tx, lease, state=objects.State.SET_ASIDE, reason=reason, study_id=None)
+    work.finish(
+        tx, lease, state=objects.State.SET_ASIDE, reason=reason, study_id=None, clashes=False
+    )
     audit.record(tx, "set_aside", reason, study_id=study_id)
     if objects.of_study(tx, study_id) or revisions.latest(tx, study_id):
         studies.schedule(tx, study_id)

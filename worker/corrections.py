@@ -89,7 +89,10 @@ def release(site: Site, uid: str, image: str | None = None) -> None:
             revived = [row for row in _images(tx, study, image) if not row.counts]
         elif study.state in (StudyState.RETRACTED, StudyState.DISMISSED):
             revived = _in_state(tx, study, objects.State.CLOSED)
-        if not revived and study.state not in (StudyState.HELD, StudyState.PARKED):
+        flagged = [row for row in objects.of_study(tx, study.id) if row.clashes]
+        for row in flagged:
+            objects.update(tx, row.id, clashes=False)
+        if not (revived or flagged or study.state in (StudyState.HELD, StudyState.PARKED)):
             raise PermanentError(f"the study is {study.state}, and nothing in it awaits release")
         _reopen(tx, site, study, revived)
         obstacle = Case.load(tx, site.settings, study.id).obstacle()

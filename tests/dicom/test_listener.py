@@ -2,6 +2,7 @@ import socket
 import struct
 import subprocess
 import time
+import tracemalloc
 from contextlib import ExitStack
 
 import numpy as np
@@ -127,6 +128,22 @@ def test_an_object_past_the_size_limit_is_cut_off(listen):
     assert send(visit("A", "R", jpeg=False), port) == [None]
     assert send([photograph()], port) == [0]
     assert len(stored(site)) == 1
+
+
+@pytest.mark.parametrize(("limit_mb", "taken"), [(256, True), (50, False)])
+def test_a_large_object_takes_no_memory_whether_kept_or_refused(listen, tmp_path, limit_mb, taken):
+    (site, port), dataset = listen(max_object_mb=limit_mb), photograph()
+    dataset.private_block(0x0029, "EXAMPLE", create=True).add_new(0x01, "OB", bytes(100_000_000))
+    dataset.save_as(tmp_path / "large.dcm", enforce_file_format=True)
+    command = [program("storescu"), "-xy", "-aec", "OPTICDISC", "127.0.0.1", str(port), "large.dcm"]
+    tracemalloc.start()
+    try:
+        done = subprocess.run(command, cwd=tmp_path, env=NO_DELAY, capture_output=True)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert (done.returncode == 0, len(stored(site))) == (taken, taken)
+    assert peak < 10_000_000
 
 
 @pytest.mark.parametrize(

@@ -151,6 +151,8 @@ def test_other_content_under_a_known_uid_is_kept_and_flagged(any_clinic):
     assert len(clinic.files()) == 2
     with clinic.site.db.read() as tx:
         assert [row.uid for row in objects.clashing(tx, None)] == [first.SOPInstanceUID]
+    corrections.release(clinic.site, first.StudyInstanceUID)
+    assert not any(row.clashes for row in clinic.images(first))
 
 
 @pytest.mark.parametrize(
