@@ -12,7 +12,7 @@ from pynetdicom.presentation import PresentationContext
 
 from clinical.errors import PermanentError, RetriableError, UnreachableError
 from config.destinations import DicomDestination
-from dicom_io.transport import TUNING, keep_answers_from_the_reactor, new_ae
+from dicom_io.transport import TUNING, keep_answers_from_the_reactor, new_ae, release
 
 UNCOMPRESSED: list[str] = [uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian]
 _REJECTIONS = {  # by source and reason (PS3.8 9.3.4)
@@ -85,7 +85,7 @@ class Link:
 
     def close(self) -> None:
         if self._association and self._association.is_established:
-            self._association.release()
+            release(self._association)
         self._association = None
 
     def _associate(self) -> Association:

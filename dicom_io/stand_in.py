@@ -17,7 +17,7 @@ from pynetdicom.presentation import build_context
 from clinical.patient import Eye, Patient
 from clinical.study import Study
 from dicom_io.classes import TRANSFER_SYNTAXES
-from dicom_io.transport import TUNING, keep_answers_from_the_reactor, new_ae
+from dicom_io.transport import TUNING, keep_answers_from_the_reactor, new_ae, release
 
 _ARCHIVED = (
     uid.UID("1.2.840.10008.1.1"),  # Verification
@@ -76,13 +76,14 @@ def send(
     pairs = {(d.SOPClassUID, d.file_meta.TransferSyntaxUID) for d in datasets}
     contexts = [build_context(*pair) for pair in pairs]
     ae = new_ae(caller)
+    ae.dimse_timeout = 10
     association = ae.associate("127.0.0.1", port, contexts, called, evt_handlers=TUNING)
     keep_answers_from_the_reactor(association)
     statuses = [
         association.send_c_store(dataset).get("Status") if association.is_established else None
         for dataset in datasets
     ]
-    association.release()
+    release(association)
     return statuses
 
 

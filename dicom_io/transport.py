@@ -6,11 +6,13 @@ from typing import Any
 
 from pydicom.uid import UID
 from pynetdicom import AE, _config, evt
+from pynetdicom.association import Association
 
 from clinical import PRODUCT, VERSION
 
 IMPLEMENTATION_UID = UID("2.25.197254380916542718239460178823415960331")
 MAX_PDU_BYTES = 1 << 20
+_RELEASE_SECONDS = 2
 
 _config.LOG_HANDLER_LEVEL = "none"
 _config.LOG_REQUEST_IDENTIFIERS = False
@@ -41,6 +43,12 @@ def keep_answers_from_the_reactor(association: Any) -> None:
 
     association.dimse.get_msg = lambda block=False: read(block) if block else (None, None)
     association._serve_request = serve_and_stay_paused
+
+
+def release(association: Association) -> None:
+    """Everything has been answered by now, so a peer that has just died is not waited for."""
+    association.acse_timeout = _RELEASE_SECONDS
+    association.release()
 
 
 def fill(connection: socket.socket, view: memoryview) -> None:

@@ -31,6 +31,7 @@ from worker.sweeper import Sweeper
 log = logging.getLogger(__name__)
 
 _DRAIN_SECONDS = 20
+_NICENESS = 10  # receiving outranks analysis
 
 
 def _crew(site: Site) -> Crew:
@@ -104,6 +105,7 @@ def main() -> int:
     logs.configure(settings.log_level)
     nudged = threading.Event()
     crew = _crew(replace(Site.open(settings), wake=nudged.set))
+    os.nice(_NICENESS)  # only now, so that a busy machine does not drag out a restart
     signal.signal(signal.SIGTERM, lambda *_: crew.stopping.set())
     app = broker.new_app(broker_url)
     app.set_default()  # the pool's threads look their tasks up in it

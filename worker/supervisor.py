@@ -15,7 +15,6 @@ from config.settings import Settings
 
 log = logging.getLogger(__name__)
 
-_NICENESS = 10  # receiving outranks analysis
 # Parallel work is one photograph to a thread; libraries' own pools would only compete with that.
 _ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"), "1"
@@ -57,8 +56,6 @@ class Supervisor:
         )
         assert self._process.stdin is not None
         self._pipe = self._process.stdin
-        with suppress(OSError):
-            os.setpriority(os.PRIO_PROCESS, self._process.pid, _NICENESS)
         with suppress(OSError):
             self._pipe.write(self._greeting)
         os.set_blocking(self._pipe.fileno(), False)
