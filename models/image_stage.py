@@ -39,7 +39,7 @@ class ImageStage:
         if refusal := measures.check(self._limits):
             return refusal
 
-        evidence = self._evidence(shrink(crop, self._inception.size))
+        evidence = self._inception(shrink(crop, self._inception.size))["evidence"][..., 0]
         horizontal, vertical = outline.ratios
         logit, weights = float(evidence.mean()), self._constants
         score = weights.logit_weight * logit + weights.ratio_weight * vertical + weights.offset
@@ -55,11 +55,6 @@ class ImageStage:
             shown_eye=self._eye(outline.right_eye_logit),
             features={INCEPTION_LOGIT: logit},
         )
-
-    def _evidence(self, crop: Pixels) -> Floats:
-        """Averaged with the mirror image, so that right and left eyes are scored alike."""
-        mirrored = self._inception(np.ascontiguousarray(crop[:, ::-1]))["evidence"][:, ::-1, 0]
-        return (self._inception(crop)["evidence"][..., 0] + mirrored) / 2
 
     def _eye(self, right_eye_logit: float) -> Eye | None:
         if sigmoid(abs(right_eye_logit)) <= self._limits.eye_confidence:

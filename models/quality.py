@@ -43,10 +43,13 @@ def check_colours(rgb: Pixels, limits: Quality) -> Refusal | None:
     if burnt.all():
         return refusal("no_disc")
     lit = lit[~burnt]
-    red, green, blue = np.median(lit / lit.max(axis=1, keepdims=True), axis=0)
-    if np.percentile(np.ptp(lit, axis=1) / lit.max(axis=1), 75) < 0.05 or red < 0.3 * green > blue:
+    hues = lit / lit.max(axis=1, keepdims=True)
+    red, green, blue = usual = np.median(hues, axis=0)
+    grey = np.percentile(np.ptp(hues, axis=1), 75) < 0.05
+    # A tinted grey picture has one hue; no colour photograph seen varied by less than 0.019.
+    if grey or np.median(np.abs(hues - usual).max(axis=1)) < 0.008:
         return refusal("not_colour")
-    if red < 0.85 * green or red < 0.85 * blue or blue > green + 0.2:
+    if red < 0.85 * max(green, blue) or blue > green + 0.1:
         return refusal("wrong_colours")
     return None
 

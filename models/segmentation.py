@@ -20,6 +20,9 @@ _NOTHING = np.empty((0, 2), np.float32)
 # Below this the finder's brightest spot is not worth a closer look.
 _FAINTEST_CANDIDATE = 0.1
 _CANDIDATES = 2
+_LOGIT_PER_FIELD = 6
+# A disc spans a tenth of a 50° field or more; a much smaller spot is a reflection in the lens.
+_SMALLEST_SHARE = 0.06
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,7 @@ class Outline:
     disc: Floats
     cup: Floats
     certainty: float  # 1 where the U-Net's disc has a crisp edge and nothing competes with it
-    right_eye_logit: float = 0.0  # the finder's view of the whole field
+    right_eye_logit: float = 0.0  # from the whole field
     close_up: bool = False
 
     @property
@@ -70,14 +73,23 @@ class Segmenter:
                 return outline and replace(outline, close_up=True)
 
         field = find_field(rgb)
-        outputs = self._finder(cut(rgb, field, self._finder.size, mirror=False))
+        overview = cut(rgb, field, self._finder.size, mirror=False)
+        outputs = self._finder(overview)
         found = []
         for guess in islice(_candidates(_sigmoid(outputs["maps"][..., 0]), field), _CANDIDATES):
-            if outline := self._outline(rgb, guess, mirror=False):
-                found.append(replace(outline, right_eye_logit=float(outputs["right_eye"][0])))
+            outline = self._outline(rgb, guess, mirror=False)
+            if outline and outline.diameter > _SMALLEST_SHARE * field.side:
+                found.append(outline)
                 if outline.convincing:
                     break
-        return max(found, key=lambda outline: outline.certainty, default=None)
+        if not found:
+            return None
+        best = max(found, key=lambda outline: outline.certainty)
+        # The mirror image must look like the other eye, and the disc should lie on that eye's side.
+        mirrored = self._finder(np.ascontiguousarray(overview[:, ::-1]))
+        looks = float(outputs["right_eye"][0] - mirrored["right_eye"][0]) / 2
+        aside = (best.crop.x - field.x) / field.side
+        return replace(best, right_eye_logit=looks + _LOGIT_PER_FIELD * aside)
 
     def _outline(self, rgb: Pixels, guess: Square, *, mirror: bool) -> Outline | None:
         """Look once to centre the crop, then again with its mirror image for the outline."""

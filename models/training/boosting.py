@@ -31,6 +31,9 @@ _TOWARDS_SUSPECT: Mapping[str, int] = {
     Measurement.DISC_AREA: 1,
     Measurement.BMO_MRW: -1,
 }
+# A quarter of the healthy are suspects. With the paper's half, the large cups that stand in for
+# them would teach the hybrid to excuse a third of the photographs of real glaucoma.
+_SIMULATED_SHARES = {Finding.GLAUCOMATOUS: 0.5, Finding.SUSPECT: 0.125, Finding.PHYSIOLOGIC: 0.375}
 _FEWEST_PER_CLASS = 30  # eyes with a measurement, to learn it without simulated ones
 _ENOUGH_REAL_EYES = 300
 _REAL_COPIES = 30  # each under another random mask
@@ -61,8 +64,7 @@ def fit_hybrid(
         _neutralise(own, leaking, rng)
         parts.append((label, own, 1 / _REAL_COPIES))
     for group in Finding if simulate else ():
-        count = simulated // (2 if group is Finding.GLAUCOMATOUS else 4)
-        own = simulation.measurements(group, count, rng)
+        own = simulation.measurements(group, round(simulated * _SIMULATED_SHARES[group]), rng)
         own |= simulation.photographs(Label.of(group), own, pool, rng)
         # All simulated eyes together weigh as much as a small real cohort.
         parts.append((Label.of(group), own, _ENOUGH_REAL_EYES / simulated))

@@ -37,12 +37,13 @@ def fit(
     *,
     report: Callable[[int, float], None],
     validate: Callable[[], float] | None = None,
+    luck: float = 0.0,
 ) -> None:
     """Train in place, ending on the running average of the weights.
 
-    With `validate` (higher is better), the average that scored best is kept, and training stops
-    once three checks in a row bring no gain. A step's batch depends only on the seed and the step,
-    so a resumed run sees the examples that an unbroken one would.
+    With `validate` (higher is better), the last average within `luck` of the best score is kept,
+    and training stops once three checks in a row fall short of that. A step's batch depends only
+    on the seed and the step, so a resumed run sees the examples that an unbroken one would.
     """
     weights = [variable.value for variable in network.trainable_variables]
     average, best = ([tf.Variable(weight) for weight in weights] for _ in range(2))
@@ -79,8 +80,8 @@ def fit(
             _assign(weights, average)
             score = validate()
             stale.assign_add(1)
-            if score >= float(best_score):
-                _assign([best_score, stale, *best], [score, 0, *average])
+            if score >= float(best_score) - luck:
+                _assign([best_score, stale, *best], [max(score, float(best_score)), 0, *average])
             _assign(weights, live)
         if time.monotonic() - saved > _CHECKPOINT_SECONDS:
             manager.save()

@@ -2,11 +2,10 @@
 
 import shutil
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import keras
-import keras_tuner
 import numpy as np
 
 from models.bundle import Bundle
@@ -21,6 +20,7 @@ from models.training.fitting import Loss, Schedule, fit
 from models.training.recipe import BATCH, FEWEST_MASKS, Progress, Recipe
 from models.training.specimens import Specimen
 from models.training.split import Split
+from models.training.tuning import tune
 
 # Layers that start from nothing learn this much faster than those from ImageNet.
 _NEW_LAYER_SPEED = 7
@@ -36,7 +36,8 @@ class NetworkTraining:
     read: Reader
     progress: Progress
 
-    def run(self) -> None:
+    def run(self) -> Recipe:
+        """Returns the recipe as tuned."""
         drawn = self._learn_drawn_masks()
         self_training = self.recipe.self_training
         rows = [row for row in self.split.train if row.label or (self_training and not row.mask)]
@@ -46,7 +47,7 @@ class NetworkTraining:
         guessed = [each for each in train if each.convincing and not each.row.mask]
         if self_training and drawn and guessed:
             self._unet_round("self-training", drawn + guessed, self_training)
-        self._train_inception([each for each in train if each.row.label], validation)
+        return self._train_inception([each for each in train if each.row.label], validation)
 
     def _learn_drawn_masks(self) -> list[Specimen]:
         masked = [row for row in self.split.train if row.mask]
@@ -78,15 +79,21 @@ class NetworkTraining:
             self._fit(f"{name} {title}", network, unet.loss, draw(own), steps, recipe.unet_rate)
             self._publish(name, network, quantise=False)
 
-    def _train_inception(self, train: list[Specimen], validation: list[Specimen]) -> None:
+    def _train_inception(self, train: list[Specimen], validation: list[Specimen]) -> Recipe:
         if any(len({each.row.glaucoma for each in part}) < 2 for part in (train, validation)):
             raise CohortError(
                 "too few photographs show a disc to train on both classes; "
                 "`opticdisc analyze` on the cohort says what is wrong with them"
             )
-        recipe = self._tuned(train, validation) if self.recipe.tune else self.recipe
+
+        def score(title: str, recipe: Recipe) -> float:
+            _, validate = self._inception(title, recipe, train, validation)
+            return validate()
+
+        recipe = tune(self.recipe, score, self.work) if self.recipe.tune else self.recipe
         network, _ = self._inception("inception", recipe, train, validation)
         self._publish("inception", network, quantise=True)
+        return recipe
 
     def _inception(
         self, title: str, recipe: Recipe, train: list[Specimen], validation: list[Specimen]
@@ -108,42 +115,10 @@ class NetworkTraining:
 
         draw = examples.for_classifier(train, size, recipe)
         steps, rate = recipe.inception_steps, recipe.inception_rate
-        self._fit(title, network, inception.loss, draw, steps, rate, validate)
+        # About the standard error of an AUC near 0.9: a smaller fall is no reason to stop.
+        luck = 0.3 / len(validation) ** 0.5
+        self._fit(title, network, inception.loss, draw, steps, rate, validate, luck)
         return network, validate
-
-    def _tuned(self, train: list[Specimen], validation: list[Specimen]) -> Recipe:
-        """The best of `tune` runs, each a third of the full length."""
-
-        def chosen(space: keras_tuner.HyperParameters) -> Recipe:
-            return replace(
-                self.recipe,
-                dropout=space.Float("dropout", 0.1, 0.5),
-                inception_rate=space.Float("rate", 2e-5, 3e-4, sampling="log"),
-                camera_strength=space.Float("camera_strength", 0.2, 1.0),
-            )
-
-        def trial_score(trial: keras_tuner.engine.trial.Trial) -> float:
-            short = replace(
-                chosen(trial.hyperparameters), inception_steps=self.recipe.inception_steps // 3 + 1
-            )
-            _, validate = self._inception(f"trial {trial.trial_id}", short, train, validation)
-            return validate()
-
-        space = keras_tuner.HyperParameters()
-        chosen(space)
-        tuner = keras_tuner.RandomSearch(
-            objective=keras_tuner.Objective("auc", "max"),
-            max_trials=self.recipe.tune,
-            hyperparameters=space,
-            seed=self.recipe.seed + 1,  # the tuner takes 0 for no seed
-            directory=self.work,
-            project_name="tuner",
-        )
-        tuner.run_trial = trial_score
-        tuner.search_space_summary = lambda *_: None
-        tuner.oracle.verbose = 0
-        tuner.search()
-        return chosen(tuner.get_best_hyperparameters()[0])
 
     def _fit(
         self,
@@ -154,6 +129,7 @@ class NetworkTraining:
         steps: int,
         rate: float,
         validate: Callable[[], float] | None = None,
+        luck: float = 0.0,
     ) -> None:
         checkpoints = self.work / title.replace(" ", "-")
         finished = checkpoints.with_suffix(".safetensors")
@@ -166,6 +142,7 @@ class NetworkTraining:
                 checkpoints,
                 report=lambda done, _: self.progress(f"Training {title}", done, steps),
                 validate=validate,
+                luck=luck,
             )
             export.save_weights(network, self.work / "unfinished")
             (self.work / "unfinished").replace(finished)

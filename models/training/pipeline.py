@@ -53,7 +53,7 @@ def train(plan: Plan, read: Reader, progress: Progress) -> Bundle:
             shutil.copyfile(plan.base.path / name, plan.out / name)
     else:
         checks.check_pictures(split.train + split.validation, read, progress)
-        _train_networks(plan, split, recipe, work, read, progress)
+        recipe = _train_networks(plan, split, recipe, work, read, progress)
         trained |= {row.fingerprint for row in split.train if row.image}
 
     labelled = [row for row in split.train + split.validation if row.label]
@@ -120,7 +120,7 @@ def _workplace(plan: Plan, recipe: Recipe) -> Path:
 
 def _train_networks(
     plan: Plan, split: Split, recipe: Recipe, work: Path, read: Reader, progress: Progress
-) -> None:
+) -> Recipe:
     # TensorFlow leaves oneDNN off on some processors where it trains 1.2 to 1.7 times as fast.
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
@@ -131,7 +131,7 @@ def _train_networks(
             f"training the networks needs {error.name}: install `opticdisc[train]`, "
             "or refit the hybrid alone with --hybrid-only into another folder"
         ) from None
-    NetworkTraining(split, recipe, plan.base, plan.out, work, read, progress).run()
+    return NetworkTraining(split, recipe, plan.base, plan.out, work, read, progress).run()
 
 
 def _look(

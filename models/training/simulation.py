@@ -47,7 +47,7 @@ _FAILED_SCANS = 0.02
 # An unfamiliar camera shifts scores and outlines, so the hybrid must trust them less than the
 # validation photographs, all from familiar cameras, would suggest.
 _CAMERA_LOG_ODDS = 1.2
-_CAMERA_RATIO = 0.03
+_CAMERA_RATIO = 0.06
 _FEWEST_LABELLED = 10
 
 

@@ -49,7 +49,7 @@ def test_one_large_cup_is_suspect_or_glaucomatous_by_its_work_up(hybrid, score):
 
 
 def test_a_photograph_alone_can_give_each_finding(hybrid):
-    readings = [(0.97, 0.8), (0.3, 0.65), (0.03, 0.35)]
+    readings = [(0.97, 0.8), (0.25, 0.7), (0.03, 0.35)]
     assert [hybrid.assess(photograph(*r), {}).finding for r in readings] == list(Finding)
 
 
@@ -116,7 +116,7 @@ def test_disagreement_and_close_calls_ask_for_review(hybrid):
     assert "OCT favours" in hybrid.assess(photograph(0.02, 0.35), ill).review[-1]
     assert hybrid.assess(photograph(0.98, 0.8), ill).review == ()
     sweep = [hybrid.assess(photograph(score, 0.6), {}) for score in np.linspace(0.1, 0.95, 30)]
-    closest = min(sweep, key=lambda each: abs(glaucoma(each) - 0.5))
+    closest = min(sweep, key=lambda each: abs(glaucoma(each) - Decision().threshold))
     assert "close to the threshold" in closest.review[0]
 
 

@@ -46,7 +46,7 @@ def test_a_healthy_left_eye_is_outlined_scored_and_recognised(stage, retina):
     assert json.loads(json.dumps(asdict(disc)))["image_score"] == disc.image_score
 
 
-def test_the_mirror_image_is_the_other_eye_with_the_same_score(stage, retina):
+def test_the_mirror_image_is_the_other_eye_with_a_like_score(stage, retina):
     disc, mirrored = stage.analyse(retina), stage.analyse(retina[:, ::-1])
     assert mirrored.shown_eye is Eye.RIGHT
     assert mirrored.image_score == pytest.approx(disc.image_score, abs=0.05)
@@ -97,6 +97,8 @@ FAULTS = {
     "green red-free": ("not_colour", lambda rgb: rgb * np.uint8([0, 1, 0])),
     "angiogram": ("not_colour", lambda rgb: 255 - rgb[..., [1, 1, 1]]),
     "infrared": ("not_colour", lambda rgb: rgb[..., [0, 0, 0]]),
+    "tinted infrared": ("not_colour", lambda rgb: lit(rgb[..., [1, 1, 1]], [1.3, 1, 0.8])),
+    "green for blue": ("wrong_colours", lambda rgb: rgb[..., [0, 2, 1]]),
     "red for blue": ("wrong_colours", lambda rgb: rgb[..., ::-1]),
     "red for green": ("wrong_colours", lambda rgb: rgb[..., [1, 0, 2]]),
     "luma and chroma": ("wrong_colours", lambda rgb: cv2.cvtColor(rgb, cv2.COLOR_RGB2YUV)),

@@ -91,6 +91,21 @@ def test_a_telling_presence_is_neutralised_and_an_absent_exam_stays_usable(
     assert glaucoma(bundle, thick) < 0.2 < 0.5 < glaucoma(bundle, thin)
 
 
+def test_tuning_keeps_the_best_of_its_short_trials(tmp_path):
+    pytest.importorskip("keras_tuner")
+    from models.training.tuning import tune
+
+    tried = []
+
+    def score(_, recipe):
+        tried.append(recipe)
+        return recipe.dropout
+
+    best = tune(Recipe(tune=4, inception_steps=30), score, tmp_path)
+    assert [recipe.inception_steps for recipe in tried] == [11] * 4
+    assert (best.dropout, best.inception_steps) == (max(r.dropout for r in tried), 30)
+
+
 class PowerCutError(Exception):
     pass
 
