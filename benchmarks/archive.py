@@ -84,12 +84,17 @@ def million() -> None:
 
 
 def endurance() -> None:
-    small = cv2.resize(retina("L"), (800, 800), interpolation=cv2.INTER_AREA)
+    """Four studies in five are too dark to grade, which spares most of the networks' time."""
+    gradable = cv2.resize(retina("L"), (800, 800), interpolation=cv2.INTER_AREA)
+    pictures = [gradable, *[gradable[::2, ::2] // 20] * 4]
     with scratch() as folder, Site(folder, {"timing": {"quiet_seconds": 0}}) as site:
         processes = [psutil.Process(site.processes["serve"].pid), *site.children()]
         for start in range(0, 10_000, 100):
             site.send(
-                *(visit(f"P{start + n}", "L", picture=lambda _: small)[0] for n in range(100))
+                *(
+                    visit(f"P{start + n}", "L", picture=lambda _: pictures[n % 5])[0]
+                    for n in range(100)
+                )
             )
             site.wait(lambda: len(site.raw_messages) >= start)
             if (start + 100) % 1000 == 0:
