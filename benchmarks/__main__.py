@@ -2,7 +2,7 @@
 
 import sys
 
-from benchmarks import archive, photograph, service
+from benchmarks import archive, growth, photograph, service
 
 DEFAULT = (
     photograph.photograph,
@@ -15,7 +15,8 @@ DEFAULT = (
     archive.commands,
 )
 KNOWN = {
-    benchmark.__name__: benchmark for benchmark in (*DEFAULT, archive.million, archive.endurance)
+    benchmark.__name__: benchmark
+    for benchmark in (*DEFAULT, growth.growth, archive.million, archive.endurance)
 }
 
 if unknown := set(sys.argv[1:]) - KNOWN.keys():

@@ -21,7 +21,12 @@ def obx(code, value, unit="", status="F", sub_id="", kind="NM"):
 
 def oru(*results, patient="P", order="O1", taken="202603020900", status="F", **msh):
     request = "|".join(["OBR", "1", "", order, "VF", "", "", taken, *[""] * 17, status])
-    segments = [header("ORU^R01^ORU_R01", **msh), f"PID|1||{patient}||Doe^Jo", request, *results]
+    segments = [
+        header("ORU^R01^ORU_R01", **msh),
+        f"PID|1||{patient}||Example^Patient",
+        request,
+        *results,
+    ]
     return "\r".join(segments) + "\r"
 
 
