@@ -26,7 +26,7 @@ class Decision(Section):
     """The defaults describe an eye clinic, not a screening programme."""
 
     prevalence: Chance = 0.35  # of glaucoma among the eyes sent
-    suspect_share: Chance = 0.25  # of suspect discs among the eyes without glaucoma
+    suspect_share: Chance = 0.5  # of the eyes without glaucoma, as in the paper
     # The probability from which the finding is glaucoma: two misses weigh as three false alarms.
     threshold: Chance = 0.4
     review_margin: Share = 0.1  # a probability this near a boundary asks for a second look

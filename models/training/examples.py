@@ -53,7 +53,9 @@ def for_finder(specimens: Sequence[Specimen]) -> Examples:
         mask = augment.warp(specimen.field_mask, pose, FIELD_PX, mirror=False)
         lit = (brightest(picture) > 2).astype(np.uint8)
         if narrow and rng.random() < 0.7:
-            lit &= cv2.circle(np.zeros_like(lit), (FIELD_PX // 2,) * 2, FIELD_PX // 2, (1,), -1)
+            aperture = np.zeros_like(lit)
+            cv2.circle(aperture, (FIELD_PX // 2,) * 2, FIELD_PX // 2, (1,), -1)
+            lit &= aperture
         picture, mask = augment.other_camera(picture, rng) * lit[..., None], mask * lit
         right = specimen.is_right_eye() if mask.any() else None
         return _segmented(picture, mask, False, None if right is None else right != flips[0])
