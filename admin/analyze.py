@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -34,21 +36,26 @@ def analyze(
 ) -> None:
     """Grade photographs, or the rows of a cohort file, without a server."""
     from config.settings import load
-    from models.analysis import Analyst
+    from models.analysis import Analyst, on_all_cores
     from models.bundle import Bundle
 
     rows = [row for given in paths for row in _rows(given)]
     if masks:
         _check_mask_names(rows, masks)
     settings, bundle = load(config), Bundle.open(model)
-    analyst = Analyst(bundle, read_any, settings.quality, settings.decision)
+
+    def examine(row: "Row", analyst: Analyst) -> "Outcome":
+        outcome = analyst(row)
+        if masks:
+            _write_mask(outcome, masks)
+        return outcome
+
+    new_analyst = partial(Analyst, bundle, read_any, settings.quality, settings.decision)
     faulty = False
-    with progress() as bar:
-        for row in bar.track(rows, description="Analysing"):
-            outcome = analyst(row)
+    with progress() as bar, closing(on_all_cores(examine, rows, new_analyst)) as outcomes:
+        for outcome in bar.track(outcomes, len(rows), description="Analysing"):
+            row = outcome.row
             faulty |= outcome.faulty
-            if masks:
-                _write_mask(outcome, masks)
             if as_json:
                 print_json(_record(outcome, bundle.version))
             else:

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -100,7 +101,7 @@ def evaluate(
 ) -> None:
     """The paper's Tables 3 and 4 for a labelled cohort, with intervals."""
     from config.settings import load
-    from models.analysis import Analyst
+    from models.analysis import Analyst, on_all_cores
     from models.bundle import Bundle
     from models.cohort import read_cohort
     from models.evaluation import figures, tables
@@ -120,10 +121,10 @@ def evaluate(
     runs = []
     with _stages() as progress:
         for bundle in bundles:
-            analyst = Analyst(bundle, read_any, settings.quality, settings.decision)
+            new_analyst = partial(Analyst, bundle, read_any, settings.quality, settings.decision)
             scored = []
-            for row in rows:
-                scored.append(figures.score(row, analyst))
+            for each in on_all_cores(figures.score, rows, new_analyst):
+                scored.append(each)
                 progress(f"Scoring with {bundle.version}", len(scored), len(rows))
             runs.append(figures.Run(bundle, settings.decision, tuple(scored)))
     evaluation = figures.evaluate(runs)

@@ -48,11 +48,11 @@ def _actions(site: Site, hl7_port: int, size: int) -> Iterator[tuple[str, Callab
 
 
 def growth() -> None:
-    runs = []
+    runs, known = [], {"worker": ["OPTICDISC", "127.0.0.1", servers.free_port()]}
     for size in (4, 40):
         with (
             scratch() as folder,
-            servers.Orthanc(DicomAlwaysAllowFind=True, DicomAlwaysAllowGet=True) as orthanc,
+            servers.Orthanc(DicomModalities=known) as orthanc,
         ):
             for study in write_studies(folder / "in", size, jpeg=True):
                 for path in study:

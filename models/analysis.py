@@ -1,6 +1,11 @@
 """A cohort row through both stages, without a server or a database."""
 
+import os
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from queue import SimpleQueue
+from typing import TypeVar
 
 from clinical.assessment import Assessment, Disc, Refusal
 from clinical.errors import PermanentError
@@ -13,6 +18,8 @@ from models.image_stage import ImageStage
 from models.pictures import Reader
 
 UNREADABLE, BAD_ROW = "unreadable", "bad_row"
+_MOST_THREADS = 8  # each holds its own networks and picture
+_T = TypeVar("_T")
 _OTHER_EYE = "the photograph shows the other eye than its label, so no measurement was used"
 
 
@@ -71,3 +78,28 @@ class Analyst:
             return replace(outcome, assessment=self.hybrid.assess(outcome.disc, row.values))
         alone = self.hybrid.assess(outcome.disc, {})
         return replace(outcome, assessment=replace(alone, review=(_OTHER_EYE, *alone.review)))
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def on_all_cores(
+    job: Callable[[Row, Analyst], _T], rows: Sequence[Row], new_analyst: Callable[[], Analyst]
+) -> Generator[_T, None, None]:
+    """In the order of the rows. Each thread has its own analyst, since they hold state."""
+    photographs = sum(row.image is not None for row in rows)
+    threads = max(1, min(cores(), _MOST_THREADS, photographs // 4))
+    free: SimpleQueue[Analyst] = SimpleQueue()
+    for _ in range(threads):
+        free.put(new_analyst())
+
+    def run(row: Row) -> _T:
+        analyst = free.get()
+        try:
+            return job(row, analyst)
+        finally:
+            free.put(analyst)
+
+    with ThreadPoolExecutor(threads) as pool:
+        yield from pool.map(run, rows)

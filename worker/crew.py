@@ -1,7 +1,6 @@
 """Working through a lane's due rows under leases, in whichever thread calls `drain`."""
 
 import logging
-import os
 import queue
 import random
 import threading
@@ -13,6 +12,7 @@ from clinical.errors import RetriableError
 from db import work
 from db.database import Transaction
 from db.work import Lane, Lease, Priority, Step
+from models.analysis import cores
 from worker.site import Site
 
 log = logging.getLogger(__name__)
@@ -33,8 +33,7 @@ class Hand(Protocol):
 
 def analysis_threads(site: Site) -> int:
     """Each holds its own networks, so more cores are better used by more workers."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return site.settings.analysis_threads or min(cores or 1, 2)
+    return site.settings.analysis_threads or min(cores(), 2)
 
 
 class Crew:
