@@ -6,10 +6,10 @@ import time
 from functools import partial
 
 from celery import Celery
-from db.measurements import store
 
 from clinical.errors import RetriableError
 from db import studies, work
+from db.measurements import store
 from db.work import Lane
 from worker import broker
 from worker.crew import Crew

@@ -80,3 +80,10 @@ def test_dicom_gives_the_eye_and_other_devices_get_no_finding(command, visucam):
     fundus, other = command("analyze", visucam, sclera, "--json").records
     assert fundus["eye"] == "R" and fundus["finding"]
     assert other["finding"] is None and other["reason"]
+
+
+def test_many_photographs_keep_their_order_and_their_own_results(command, photograph, retina):
+    cv2.imwrite("mirrored.png", retina[:, ::-1, ::-1])
+    names = [photograph, "mirrored.png", "absent.png"]
+    alone = command("analyze", *names, "--json").records
+    assert command("analyze", *names * 4, "--json").records == alone * 4
