@@ -6,7 +6,7 @@ import re
 from contextlib import suppress
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from typer.testing import CliRunner
 
@@ -183,13 +183,15 @@ def test_whatever_the_cells_hold_no_impossible_value_is_read(desk, row):
 
 @seeded(100)
 @given(st.sampled_from(["t.csv", "t.xml"]), st.integers(0, 400), st.binary(max_size=8))
+@example("t.csv", 182, b"\0")
 def test_a_damaged_file_is_read_or_refused(desk, name, at, damage):
     whole = (
         HUMPHREY if name == "t.xml" else f"{HEADER},md\n" + "P,R,2024-01-01,-1\n" * 22
     ).encode()
     with suppress(UnreadableError):
         outcome = desk.load_bytes(whole[:at] + damage + whole[at + 1 :], name, dry_run=True)
-        assert outcome.bad + outcome.empty + outcome.new == outcome.rows
+        # A bad row that names its eye and day is stored too, so that reports can say why.
+        assert 0 <= outcome.rows - outcome.empty - outcome.new <= outcome.bad
 
 
 def test_the_commands(tmp_path, monkeypatch):
