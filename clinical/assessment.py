@@ -58,6 +58,7 @@ class Disc:
     crop: Box
     disc_contour: tuple[Point, ...]
     cup_contour: tuple[Point, ...]  # empty where there is no cup
+    unclear_edge: bool = False  # the outline, and so the crop and the ratios, may be wrong
     activation: tuple[tuple[float, ...], ...] = ()  # rows over `crop`, 0 to 1, towards glaucoma
     shown_eye: Eye | None = None  # only when the picture leaves no doubt
     features: Mapping[str, float] = field(default_factory=dict)  # further hybrid inputs

@@ -65,6 +65,8 @@ class Hybrid:
             finding = Finding.GLAUCOMATOUS
 
         review = []
+        if disc is not None and disc.unclear_edge:
+            review.append("the edge of the disc is unclear, so its outline may be wrong")
         if abs(glaucoma - decision.threshold) < decision.review_margin:
             review.append("the probability of glaucoma is close to the threshold")
         if finding is not Finding.GLAUCOMATOUS and abs(suspect - 0.5) < decision.review_margin:

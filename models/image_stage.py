@@ -51,6 +51,7 @@ class ImageStage:
             crop=Box(square.x - square.side / 2, square.y - square.side / 2, square.side),
             disc_contour=_points(outline.disc),
             cup_contour=_points(outline.cup),
+            unclear_edge=not outline.convincing,
             activation=_activation(evidence),
             shown_eye=self._eye(outline.right_eye_logit),
             features={INCEPTION_LOGIT: logit},

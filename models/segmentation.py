@@ -7,6 +7,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+from numpy.typing import ArrayLike
 
 from clinical.assessment import Point
 from models.framing import CROP_DIAMETERS, CROP_PX, Floats, Pixels, Square, cut, find_field, whole
@@ -20,6 +21,7 @@ _NOTHING = np.empty((0, 2), np.float32)
 # Below this the finder's brightest spot is not worth a closer look.
 _FAINTEST_CANDIDATE = 0.1
 _CANDIDATES = 2
+_MOST_LOOKS = 5
 _LOGIT_PER_FIELD = 6
 # A disc spans a tenth of a 50° field or more; a much smaller spot is a reflection in the lens.
 _SMALLEST_SHARE = 0.06
@@ -92,14 +94,22 @@ class Segmenter:
         return replace(best, right_eye_logit=looks + _LOGIT_PER_FIELD * aside)
 
     def _outline(self, rgb: Pixels, guess: Square, *, mirror: bool) -> Outline | None:
-        """Look once to centre the crop, then again with its mirror image for the outline."""
-        size = self._outliner.size
-        rough = _trace(self._outliner(cut(rgb, guess, size, mirror=mirror))["maps"], guess)
-        if rough is None:
-            return None
-        crop = cut(rgb, rough.crop, size, mirror=mirror)
+        """Follow the outline until the crop fits it, then average it with its mirror image's."""
+        certainty = 1.0
+        for look in range(1, _MOST_LOOKS + 1):
+            crop = cut(rgb, guess, self._outliner.size, mirror=mirror)
+            maps = self._outliner(crop)["maps"]
+            if (rough := _trace(maps, guess)) is None:
+                return None
+            # The first guess moves in whole pixels of the finder, so it is never final.
+            if look == _MOST_LOOKS or (look > 1 and _fits(guess, rough.crop)):
+                break
+            if look > 1:  # an outline that still moves could have settled somewhere else
+                certainty = min(certainty, rough.certainty)
+            guess = rough.crop
         mirrored = self._outliner(np.ascontiguousarray(crop[:, ::-1]))["maps"][:, ::-1]
-        return _trace((self._outliner(crop)["maps"] + mirrored) / 2, rough.crop)
+        outline = _trace((maps + mirrored) / 2, guess)
+        return outline and replace(outline, certainty=min(certainty, outline.certainty))
 
 
 def draw_mask(shape: tuple[int, ...], disc: Contour, cup: Contour) -> Pixels:
@@ -114,6 +124,11 @@ def draw_mask(shape: tuple[int, ...], disc: Contour, cup: Contour) -> Pixels:
 def vertical_ratio(mask: Pixels) -> float:
     disc, cup = (int((mask.max(axis=1) >= level).sum()) for level in (DISC_FROM, CUP_FROM))
     return cup / max(disc, 1)
+
+
+def _fits(crop: Square, wanted: Square) -> bool:
+    gaps = (crop.x - wanted.x, crop.y - wanted.y, crop.side - wanted.side)
+    return max(map(abs, gaps)) < 0.03 * wanted.side
 
 
 def _may_be_close_up(rgb: Pixels) -> bool:
@@ -137,14 +152,14 @@ def _candidates(chance: Floats, field: Square) -> Iterator[Square]:
 
 
 def _trace(logits: Floats, square: Square) -> Outline | None:
-    chance = _sigmoid(np.asarray(cv2.resize(logits, (CROP_PX, CROP_PX)), np.float32))
-    disc = _strongest_region(chance[..., 0], 0.5)
-    area = np.count_nonzero(disc)
+    of_disc, of_cup = (_sigmoid(cv2.resize(one, (CROP_PX,) * 2)) for one in cv2.split(logits))
+    disc = _strongest_region(of_disc, 0.5)
+    area = int(np.count_nonzero(disc))
     if area < 0.03 * disc.size:
         return None
-    cup = _strongest_region(chance[..., 1] * disc, 0.5)
-    inside = float((chance[..., 0] * disc).sum())
-    certainty = inside / (area + float(chance[..., 0].sum()) - inside)
+    cup = _strongest_region(of_cup * disc, 0.5)
+    inside = float((of_disc * disc).sum())
+    certainty = inside / (area + float(of_disc.sum()) - inside)
     return Outline(_contour(disc, square), _contour(cup, square), certainty)
 
 
@@ -165,5 +180,5 @@ def _contour(region: Pixels, square: Square) -> Floats:
     return square.to_photograph(hull.astype(np.float32), CROP_PX) if len(hull) > 2 else _NOTHING
 
 
-def _sigmoid(logits: Floats) -> Floats:
+def _sigmoid(logits: ArrayLike) -> Floats:
     return np.asarray(sigmoid(logits), np.float32)

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
@@ -118,6 +119,11 @@ def test_disagreement_and_close_calls_ask_for_review(hybrid):
     sweep = [hybrid.assess(photograph(score, 0.6), {}) for score in np.linspace(0.1, 0.95, 30)]
     closest = min(sweep, key=lambda each: abs(glaucoma(each) - Decision().threshold))
     assert "close to the threshold" in closest.review[0]
+
+
+def test_an_unclear_outline_asks_for_review_however_firm_the_score(hybrid):
+    [reason] = hybrid.assess(replace(photograph(0.99, 0.85), unclear_edge=True), {}).review
+    assert "outline may be wrong" in reason
 
 
 @pytest.mark.parametrize("group", Finding)

@@ -40,6 +40,7 @@ def test_a_healthy_left_eye_is_outlined_scored_and_recognised(stage, retina):
     assert disc.image_score < 0.5
     assert 0.2 < disc.cdr_vertical < 0.65
     assert disc.shown_eye is Eye.LEFT
+    assert not disc.unclear_edge
     rim = np.float32(disc.disc_contour)
     assert all(cv2.pointPolygonTest(rim, point, False) > 0 for point in disc.cup_contour)
     assert 0 <= np.min(disc.activation) <= np.max(disc.activation) <= 1
@@ -80,6 +81,13 @@ def test_a_close_up_is_graded_and_names_no_eye(stage, retina, declared):
     disc = stage.analyse(retina[480:820, 60:400], close_up=declared)
     assert disc.cdr_vertical == pytest.approx(stage.analyse(retina).cdr_vertical, abs=0.06)
     assert disc.shown_eye is None
+
+
+def test_a_loose_first_crop_ends_at_the_same_outline(stage, retina):
+    fitting = stage.analyse(retina)
+    loose = stage.analyse(retina[400:940, :540], close_up=True)
+    assert loose.crop.side == pytest.approx(fitting.crop.side, rel=0.03)
+    assert loose.cdr_vertical == pytest.approx(fitting.cdr_vertical, abs=0.03)
 
 
 FAULTS = {
