@@ -33,7 +33,7 @@ _DECODERS = {
 
 
 def decode(path: Path) -> NDArray[np.uint8]:
-    """Rows by columns by red, green and blue."""
+    """Rows by columns by red, green and blue; it may be read-only."""
     with tags.reading("the picture in the DICOM object"):
         dataset = dcmread(path)
         _check_limits(dataset)
@@ -42,7 +42,7 @@ def decode(path: Path) -> NDArray[np.uint8]:
             _check_stream(dataset, syntax)
         if syntax in (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit) and dataset.BitsStored == 8:
             return _jpeg(dataset)
-        picture = pixel_array(dataset, decoding_plugin=_DECODERS.get(syntax, ""))
+        picture = pixel_array(dataset, decoding_plugin=_DECODERS.get(syntax, ""), view_only=True)
         if picture.shape[:2] != (dataset.Rows, dataset.Columns) or picture.shape[2:] not in (
             (),
             (3,),
@@ -84,7 +84,8 @@ def _jpeg(dataset: Dataset) -> NDArray[np.uint8]:
     """OpenCV is five times as fast as pydicom here, and believes the stream, not the tags."""
     stream = get_frame(dataset.PixelData, 0, number_of_frames=1)
     # libjpeg would quietly fill the rest of a truncated picture with grey.
-    complete = stream.rfind(b"\xff\xd9") > stream.rfind(b"\xff\xda")
+    end = stream.rfind(b"\xff\xd9")
+    complete = end > 0 and stream.find(b"\xff\xda", end) < 0  # or it is a thumbnail's end
     flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION
     picture = cv2.imdecode(np.frombuffer(stream, np.uint8), flags) if complete else None
     if picture is None:

@@ -1,8 +1,10 @@
 """A folder of trained models, checked before anything in it is used."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from io import BufferedReader
 from pathlib import Path
 from typing import TypeVar
 
@@ -169,8 +171,15 @@ def _read(kind: type[_R], path: Path) -> _R:
 
 
 def _bytes(path: Path) -> bytes:
+    with _opened(path) as file:
+        return file.read()
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[BufferedReader]:
     try:
-        return path.read_bytes()
+        with path.open("rb") as file:
+            yield file
     except OSError as error:
         raise BundleError(
             f"cannot read {path}: {error.strerror}; name a folder that `opticdisc train` wrote"
@@ -178,7 +187,8 @@ def _bytes(path: Path) -> bytes:
 
 
 def _digest(path: Path) -> str:
-    return hashlib.sha256(_bytes(path)).hexdigest()
+    with _opened(path) as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _joint(manifest: Manifest, names: Iterable[str]) -> str:

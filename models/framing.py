@@ -60,8 +60,9 @@ def find_field(rgb: Pixels) -> Square:
 
 def cut(picture: Pixels, square: Square, size: int, *, mirror: bool = True) -> Pixels:
     """Resample a square to `size` pixels. What lies outside is mirrored, or else black."""
-    # Bilinear sampling aliases, so sample up to four times finer and average down.
-    finer = min(4, max(1, round(square.side / size + 0.25)))
+    # A bilinear sample spans two pixels and would alias, so sample finer and average down.
+    reduction = square.side / size
+    finer = 1 if reduction < 1.25 else 2 if reduction < 5 else 4
     step = square.side / (size * finer)
     shift = (step - square.side - 1) / 2
     sampled = cv2.warpAffine(

@@ -25,6 +25,9 @@ _REMEDIES = {
     "blur": "The optic disc is blurred. Focus on the disc, clean the lens and retake.",
 }
 _MEASURED_PX = 160
+# Each pixel's distance from the middle of the crop, in disc radii.
+_RADIUS = np.hypot(*(np.indices((_MEASURED_PX,) * 2) - (_MEASURED_PX - 1) / 2))
+_RADIUS *= 2 * CROP_DIAMETERS / _MEASURED_PX
 
 
 def refusal(cause: str) -> Refusal:
@@ -34,20 +37,18 @@ def refusal(cause: str) -> Refusal:
 def check_colours(rgb: Pixels, limits: Quality) -> Refusal | None:
     """A fundus is red above all, whatever the camera's white balance."""
     sample = _sample(rgb)
-    brightness = sample.max(axis=1)
+    brightness = sample.max(axis=0)
     peak = np.percentile(brightness, 99.5)
     if peak < limits.min_brightness:
         return refusal("underexposed")
-    lit = sample[brightness > 0.15 * peak]
-    burnt = lit.min(axis=1) > 245
-    if burnt.all():
+    telling = (brightness > 0.15 * peak) & (sample.min(axis=0) <= 245)  # lit, and not burnt out
+    if not telling.any():
         return refusal("no_disc")
-    lit = lit[~burnt]
-    hues = lit / lit.max(axis=1, keepdims=True)
-    red, green, blue = usual = np.median(hues, axis=0)
-    grey = np.percentile(np.ptp(hues, axis=1), 75) < 0.05
+    hues = sample.compress(telling, axis=1) / brightness[telling]
+    red, green, blue = usual = np.median(hues, axis=1)
+    grey = np.percentile(np.ptp(hues, axis=0), 75) < 0.05
     # A tinted grey picture has one hue; no colour photograph seen varied by less than 0.019.
-    if grey or np.median(np.abs(hues - usual).max(axis=1)) < 0.008:
+    if grey or np.median(np.abs(hues - usual[:, None]).max(axis=0)) < 0.008:
         return refusal("not_colour")
     if red < 0.85 * max(green, blue) or blue > green + 0.1:
         return refusal("wrong_colours")
@@ -56,16 +57,17 @@ def check_colours(rgb: Pixels, limits: Quality) -> Refusal | None:
 
 def why_no_disc(rgb: Pixels, limits: Quality) -> Refusal:
     """Bad exposure hides a disc, and has another remedy than bad aim."""
-    sample = _sample(rgb)
-    if np.percentile(sample.max(axis=1), 90) < limits.min_brightness:
+    red, green, blue = sample = _sample(rgb)
+    if np.percentile(sample.max(axis=0), 90) < limits.min_brightness:
         return refusal("underexposed")
-    burnt = (sample[:, 0] > 250) & (sample[:, 1] > 200) & (sample[:, 2] < 250)
+    burnt = (red > 250) & (green > 200) & (blue < 250)
     return refusal("overexposed" if burnt.mean() > 0.2 else "no_disc")
 
 
 def _sample(rgb: Pixels) -> Floats:
+    """A row for each channel, since NumPy is slow to reduce along a short last axis."""
     step = max(1, max(rgb.shape[:2]) // 96)
-    return rgb[::step, ::step].reshape(-1, 3).astype(np.float32)
+    return np.ascontiguousarray(rgb[::step, ::step].reshape(-1, 3).T, np.float32)
 
 
 @dataclass(frozen=True)
@@ -82,19 +84,17 @@ class Measures:
     @classmethod
     def of(cls, rgb: Pixels, crop: Pixels, outline: Outline) -> "Measures":
         small = shrink(crop, _MEASURED_PX)
-        radius = np.hypot(*(np.indices(small.shape[:2]) - (_MEASURED_PX - 1) / 2))
-        radius *= 2 * CROP_DIAMETERS / _MEASURED_PX
-        disc = small[radius < 0.9]
+        disc = small[_RADIUS < 0.9]
         brightness = float(np.median(brightest(disc)))
         lit = (brightest(small) > 0.12 * brightness).astype(np.uint8)
         # The edge of the field is sharp even when the retina is not.
-        clear = cv2.erode(lit, np.ones((21, 21), np.uint8)).astype(bool) & (radius < 1.6)
+        clear = cv2.erode(lit, np.ones((21, 21), np.uint8)).astype(bool) & (_RADIUS < 1.6)
         return cls(
             diameter=outline.diameter,
             certainty=outline.certainty,
             visible=_visible(rgb, outline, brightness),
             brightness=brightness,
-            clipped=float((disc[:, :2].min(axis=1) > 248).mean()),
+            clipped=float((np.minimum(disc[:, 0], disc[:, 1]) > 248).mean()),
             sharpness=_sharpness(small, clear.astype(np.uint8)),
         )
 
