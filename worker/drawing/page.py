@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from io import BytesIO
 
@@ -18,7 +19,7 @@ from clinical.study import Photograph
 from config.destinations import Destination
 from worker.drawing import charts, pictures
 from worker.drawing.pen import BODY, INK, LEADING, MUTED, SMALL, WASH, WHITE, Pen
-from worker.drawing.pictures import Pixels
+from worker.drawing.pictures import Pixels, Prints
 
 rl_config.useA85 = 0  # a quarter larger, and slow
 
@@ -39,7 +40,9 @@ def draw(
 ) -> bytes:
     """The PDF. It is laid out for A4, and scaled to other paper."""
     shown, further = _columns(report) if report.withdrawn is None else ([], [])
-    photographs = {eye.photograph: pixels(eye.photograph) for eye in shown if eye}
+    with ThreadPoolExecutor(2) as pool:
+        jobs = {e.photograph: pool.submit(_prints, e, pixels) for e in shown if e}
+    prints = {photograph: job.result() for photograph, job in jobs.items()}
     paper = LETTER if destination.paper == "letter" else A4
     scale = paper[1] / A4[1]
     file = BytesIO()
@@ -55,7 +58,7 @@ def draw(
         top = _header(pen, report, previous)
         bottom = _footer(pen, report, further)
         if report.withdrawn is None:
-            _eyes(pen, shown, photographs, top, bottom)
+            _eyes(pen, shown, prints, top, bottom)
         else:
             _withdrawal(pen, report, top)
         canvas.save()
@@ -69,6 +72,10 @@ def picture(pdf: bytes) -> Pixels:
         pixels: Pixels = bitmap.to_numpy().copy()
         bitmap.close()
     return pixels
+
+
+def _prints(eye: EyeReport, pixels: PixelSource) -> Prints:
+    return Prints.of(eye.disc, pixels(eye.photograph))
 
 
 def _columns(report: Report) -> tuple[list[EyeReport | None], list[EyeReport]]:
@@ -156,7 +163,7 @@ def _withdrawal(pen: Pen, report: Report, y: float) -> None:
 def _eyes(
     pen: Pen,
     shown: list[EyeReport | None],
-    photographs: dict[Photograph, Pixels | None],
+    prints: dict[Photograph, Prints],
     y: float,
     bottom: float,
 ) -> None:
@@ -171,15 +178,15 @@ def _eyes(
             pen.text(x + 8, y + 38, "No photograph in this study", 10, colour=MUTED)
 
     def photograph(pen: Pen, eye: EyeReport, x: float, y: float, width: float) -> float:
-        return pictures.draw(pen, eye, photographs[eye.photograph], x, y, width)
+        return pictures.draw(pen, eye, prints[eye.photograph], x, y, width)
 
     def overview(pen: Pen, eye: EyeReport, x: float, y: float, width: float) -> float:
         side = min(width, bottom - y - 22)
-        if side < _SMALLEST_OVERVIEW or (pixels := photographs[eye.photograph]) is None:
+        own = prints[eye.photograph]
+        if side < _SMALLEST_OVERVIEW or not (eye.disc and own.whole):
             return y
-        if eye.disc:
-            y = charts.heading(pen, "The whole photograph", x, y, width) + 2
-            pictures.overview(pen, pixels, eye.disc.crop, x + (width - side) / 2, y, side)
+        y = charts.heading(pen, "The whole photograph", x, y, width) + 2
+        pictures.overview(pen, own, eye.disc.crop, x + (width - side) / 2, y, side)
         return y + side
 
     sections: tuple[Callable[[Pen, EyeReport, float, float, float], float], ...] = (

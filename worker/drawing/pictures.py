@@ -1,7 +1,8 @@
 """The disc with its outlines, and the activation map."""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
 
 import cv2
 import numpy as np
@@ -20,17 +21,33 @@ _OVERVIEW_PIXELS = 512
 _GAP = 6
 
 
-def draw(
-    pen: Pen, eye: EyeReport, pixels: Pixels | None, x: float, y: float, width: float
-) -> float:
+@dataclass(frozen=True)
+class Prints:
+    """One eye's pictures as JPEG. Making them is most of a page's work, and needs no pen."""
+
+    close_up: bytes | None = None
+    activation: bytes | None = None
+    whole: bytes | None = None
+    frame: Box | None = None  # what `whole` shows
+
+    @classmethod
+    def of(cls, disc: Disc | None, pixels: Pixels | None) -> Self:
+        if pixels is None:
+            return cls(activation=_activation(disc, None))
+        square = framing.whole(pixels)
+        frame = Box(square.x - square.side / 2, square.y - square.side / 2, square.side)
+        crop = _cut(pixels, disc.crop if disc else frame, _SIDE_PIXELS)
+        whole = _jpeg(_cut(pixels, frame, _OVERVIEW_PIXELS)) if disc else None
+        return cls(_jpeg(crop), _activation(disc, crop), whole, frame)
+
+
+def draw(pen: Pen, eye: EyeReport, prints: Prints, x: float, y: float, width: float) -> float:
     side = (width - _GAP) / 2
+    _photograph(pen, prints.close_up, x, y, side)
     if eye.disc is None:
-        _photograph(pen, None if pixels is None else _cut(pixels), x, y, side)
         pen.text(x, y + side + 8, "The photograph as it came", SMALL, colour=MUTED)
         return y + side + 12
     disc, beside = eye.disc, x + side + _GAP
-    crop = None if pixels is None else _cut(pixels, disc.crop)
-    _photograph(pen, crop, x, y, side)
     with pen.clipped(x, y, side):
         if rim := _placed(disc.disc_contour, disc.crop, x, y, side):
             pen.line(rim, INK, 1.3, closed=True)
@@ -44,8 +61,8 @@ def draw(
             pen.dot(across, y + side / 2, 4.5, INK, INK)
             pen.text(across, y + side / 2 + 2.3, letter, SMALL, colour=WHITE, align="centre")
     pen.text(x, y + side + 8, "Disc (solid) and cup (dashed)", SMALL, colour=MUTED)
-    if disc.activation:
-        pen.picture(beside, y, side, _jpeg(_activation(disc, crop)))
+    if prints.activation:
+        pen.picture(beside, y, side, prints.activation)
         if rim := _placed(disc.disc_contour, disc.crop, beside, y, side):
             with pen.clipped(beside, y, side):
                 pen.line(rim, WHITE, 0.4, closed=True)
@@ -54,31 +71,28 @@ def draw(
     return y + side + 12
 
 
-def overview(pen: Pen, pixels: Pixels, crop: Box, x: float, y: float, side: float) -> None:
+def overview(pen: Pen, prints: Prints, crop: Box, x: float, y: float, side: float) -> None:
     """The whole photograph, with the part that is shown enlarged."""
-    whole = framing.whole(pixels)
-    pen.picture(x, y, side, _jpeg(framing.cut(pixels, whole, _OVERVIEW_PIXELS, mirror=False)))
-    box = Box(whole.x - whole.side / 2, whole.y - whole.side / 2, whole.side)
-    [corner] = _placed([(crop.left, crop.top)], box, x, y, side)
-    size = crop.side * side / whole.side
+    assert prints.whole and prints.frame
+    pen.picture(x, y, side, prints.whole)
+    [corner] = _placed([(crop.left, crop.top)], prints.frame, x, y, side)
+    size = crop.side * side / prints.frame.side
     with pen.clipped(x, y, side):
         pen.box(*corner, size, size, None, WHITE)
 
 
-def _photograph(pen: Pen, picture: Pixels | None, x: float, y: float, side: float) -> None:
+def _photograph(pen: Pen, picture: bytes | None, x: float, y: float, side: float) -> None:
     if picture is None:
         pen.box(x, y, side, side, WASH)
         text = "The photograph is not at hand"
         pen.text(x + side / 2, y + 12, text, SMALL, colour=MUTED, align="centre")
     else:
-        pen.picture(x, y, side, _jpeg(picture))
+        pen.picture(x, y, side, picture)
 
 
-def _cut(pixels: Pixels, box: Box | None = None) -> Pixels:
-    square = framing.whole(pixels)
-    if box:
-        square = framing.Square(box.left + box.side / 2, box.top + box.side / 2, box.side)
-    return framing.cut(pixels, square, _SIDE_PIXELS, mirror=False)
+def _cut(pixels: Pixels, box: Box, size: int) -> Pixels:
+    square = framing.Square(box.left + box.side / 2, box.top + box.side / 2, box.side)
+    return framing.cut(pixels, square, size, mirror=False)
 
 
 def _placed(points: Sequence[Point], box: Box, x: float, y: float, side: float) -> list[Point]:
@@ -86,18 +100,20 @@ def _placed(points: Sequence[Point], box: Box, x: float, y: float, side: float) 
     return [(x + (a + 0.5 - box.left) * scale, y + (b + 0.5 - box.top) * scale) for a, b in points]
 
 
-def _activation(disc: Disc, crop: Pixels | None) -> Any:
+def _activation(disc: Disc | None, crop: Pixels | None) -> bytes | None:
     """Over a dim grey disc, in colours whose brightness rises, so that it survives grey print."""
+    if disc is None or not disc.activation:
+        return None
     size = (_SIDE_PIXELS,) * 2
     heat = cv2.resize(np.array(disc.activation, np.float32), size, interpolation=cv2.INTER_CUBIC)
     levels = (np.clip(np.nan_to_num(heat), 0, 1) * 255).astype(np.uint8)
     coloured = cv2.cvtColor(cv2.applyColorMap(levels, cv2.COLORMAP_INFERNO), cv2.COLOR_BGR2RGB)
     if crop is None:
-        return coloured
+        return _jpeg(coloured)
     grey = cv2.cvtColor(cv2.cvtColor(crop, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB)
-    return cv2.addWeighted(coloured, 0.7, grey, 0.4, 0)
+    return _jpeg(cv2.addWeighted(coloured, 0.7, grey, 0.4, 0))
 
 
-def _jpeg(picture: Pixels) -> bytes:
+def _jpeg(picture: NDArray[Any]) -> bytes:
     bgr = cv2.cvtColor(picture, cv2.COLOR_RGB2BGR)
     return cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, 90])[1].tobytes()
