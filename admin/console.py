@@ -45,7 +45,8 @@ def _plain(value: Any) -> Any:
 
 def printable(value: object) -> str:
     """Received text must not reach a terminal as control codes."""
-    return "".join(c if c.isprintable() else " " for c in ("" if value is None else str(value)))
+    text = "" if value is None else str(value)
+    return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], empty: str = "") -> None:
@@ -55,9 +56,8 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], empty: 
         print(empty)
         return
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for number, line in enumerate(lines):
-        text = "  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True))
-        typer.secho(text.rstrip(), bold=number == 0)
+    head, *body = ("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+    typer.echo("\n".join([typer.style(head, bold=True), *body]))
 
 
 def local_time(seconds: float | None) -> str | None:
