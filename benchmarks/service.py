@@ -156,20 +156,15 @@ def workers() -> None:
 
 
 def reprocess() -> None:
-    count = 200
-    with scratch() as folder:
-        with Site(folder / "site", {"destinations": []}) as site:
-            storescu(site.port, write_studies(folder / "in", count, jpeg=True))
-            site.wait_for_events("assessed", count)
-        start = min(timed(lambda: site.run("reprocess", "--patient", "P0")) for _ in range(2))
-        full = timed(lambda: site.run("reprocess", "--full"))
-        # Every study gets a revision, as after a change of the hybrid.
-        site.config.write_text(site.config.read_text() + "[decision]\nprevalence = 0.8\n")
-        quick = timed(lambda: site.run("reprocess"))
-    figures = f"{count} studies in {quick:.1f} s, in full {full:.1f} s; {start:.1f} s is the start"
-    line("Reprocess after a change of the hybrid's settings", figures, full / quick, "10 or more")
-    line(
-        "  the same without the start",
-        f"{1000 * (quick - start) / count:.1f} ms a study",
-        (full - start) / (quick - start),
-    )
+    for count in (100, 1000):
+        with scratch() as folder:
+            with Site(folder / "site", {"destinations": []}) as site:
+                storescu(site.port, write_studies(folder / "in", count, jpeg=True))
+                site.wait_for_events("assessed", count)
+            start = min(timed(lambda: site.run("reprocess", "--patient", "P0")) for _ in range(2))
+            full = timed(lambda: site.run("reprocess", "--full"))
+            # Every study gets a revision, as after a change of the hybrid.
+            site.config.write_text(site.config.read_text() + "[decision]\nprevalence = 0.8\n")
+            quick = timed(lambda: site.run("reprocess"))
+        figures = f"{quick:.1f} s, in full {full:.1f} s; {start:.1f} s is the start"
+        line(f"Reprocessing {count} studies for the hybrid", figures, full / quick, "10 or more")
