@@ -10,6 +10,7 @@ DEFAULT = (
     service.receiving,
     service.backlog,
     service.latency,
+    service.fetching,
     service.workers,
     service.reprocess,
     archive.commands,

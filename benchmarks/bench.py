@@ -18,7 +18,7 @@ from pydicom.uid import generate_uid
 from config.settings import overlay
 from dicom_io.stand_in import as_file
 from tests.hospital import Hospital, retina, visit
-from tests.servers import NO_DELAY, listening, program, wait_for
+from tests.servers import NO_DELAY, Orthanc, free_port, listening, program, wait_for
 
 SIDE = 2240  # 5 megapixels
 KINDS = {"JPEG": True, "uncompressed": False}
@@ -75,6 +75,14 @@ def storescu(port: int, studies: list[list[Path]], called: str = "OPTICDISC") ->
     command = [program("storescu"), "-xy", "-R", "--max-send-pdu", "131072", "-aec", called]
     files = [path for study in studies for path in study]
     subprocess.run([*command, "127.0.0.1", str(port), *files], check=True, env=NO_DELAY)
+
+
+@contextmanager
+def archive(studies: list[list[Path]]) -> Iterator[Orthanc]:
+    """An Orthanc that holds these studies and lets the worker fetch them."""
+    with Orthanc(DicomModalities={"worker": ["OPTICDISC", "127.0.0.1", free_port()]}) as orthanc:
+        storescu(orthanc.port, studies, "PACS")
+        yield orthanc
 
 
 class Site(Hospital):

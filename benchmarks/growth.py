@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from benchmarks.bench import Site, line, scratch, timed, write_studies
+from benchmarks.bench import Site, archive, line, scratch, timed, write_studies
 from tests import servers
 from tests.hospital import DAY
 from tests.measurements import examples
@@ -48,15 +48,9 @@ def _actions(site: Site, hl7_port: int, size: int) -> Iterator[tuple[str, Callab
 
 
 def growth() -> None:
-    runs, known = [], {"worker": ["OPTICDISC", "127.0.0.1", servers.free_port()]}
+    runs = []
     for size in (4, 40):
-        with (
-            scratch() as folder,
-            servers.Orthanc(DicomModalities=known) as orthanc,
-        ):
-            for study in write_studies(folder / "in", size, jpeg=True):
-                for path in study:
-                    orthanc.request("/instances", path.read_bytes())
+        with scratch() as folder, archive(write_studies(folder / "in", size, True)) as orthanc:
             port = servers.free_port()
             with Site(
                 folder / "site", {"hl7": {"port": port}}, pacs={"port": orthanc.port}

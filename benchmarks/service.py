@@ -9,9 +9,19 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.bench import KINDS, Site, line, moment, scratch, storescu, timed, write_studies
+from benchmarks.bench import (
+    KINDS,
+    Site,
+    archive,
+    line,
+    moment,
+    scratch,
+    storescu,
+    timed,
+    write_studies,
+)
 from tests import servers
-from tests.hospital import COMMAND
+from tests.hospital import COMMAND, DAY
 
 BACKLOG = 60  # studies
 ALL_OUTPUTS = {"outputs": ["sr", "pdf", "seg", "sc"]}
@@ -117,18 +127,35 @@ def latency() -> None:
             line(f"Idle service, {kind}", figures, idle / allowed, "1 or less")
             storescu(site.port, write_studies(folder / "in", 180 if jpeg else 120, jpeg, "OLD"))
             site.wait_until_idle()
-            live = write_studies(folder / "in", 20, jpeg, "LIVE")
-            command = [*COMMAND, "reprocess", "--full", "--config", site.config]
-            analysed = len(site.events("analysed"))
-            with subprocess.Popen(command, stdout=subprocess.DEVNULL) as bulk:
-                site.wait_for_events("analysed", analysed + 4)
-                times = []
-                for study in live:
-                    seconds = _latencies(site, [study])
-                    times += seconds if bulk.poll() is None else []
-            worst = statistics.quantiles(times, n=20, method="inclusive")[-1]
-            figures = f"95th percentile of {len(times)} studies {worst:.2f} s"
-            line(f"During a bulk reprocess, {kind}", figures, worst / idle, "3 or less")
+            _during(site, ["reprocess", "--full"], jpeg, idle, f"a bulk reprocess, {kind}")
+
+
+def fetching() -> None:
+    for kind, jpeg in KINDS.items():
+        with (
+            scratch() as folder,
+            archive(write_studies(folder / "in", 100, jpeg, "OLD")) as pacs,
+            Site(folder / "site", pacs={"port": pacs.port}) as site,
+        ):
+            idle = statistics.median(_latencies(site, write_studies(folder / "in", 10, jpeg)))
+            unlimited = ["fetch", "--since", str(DAY), "--per-minute", "1000000"]
+            _during(site, unlimited, jpeg, idle, f"a fetch at full speed, {kind}")
+
+
+def _during(site: Site, arguments: list[str], jpeg: bool, idle: float, what: str) -> None:
+    live = write_studies(site.folder / "live", 20, jpeg, "LIVE")
+    os.sync()
+    analysed, times = len(site.events("analysed")), []
+    command = [*COMMAND, *arguments, "--config", site.config]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as bulk:
+        site.wait_for_events("analysed", analysed + 4)
+        for study in live:
+            seconds = _latencies(site, [study])
+            times += seconds if bulk.poll() is None else []
+        bulk.terminate()
+    worst = statistics.quantiles(times, n=20, method="inclusive")[-1]
+    figures = f"95th percentile of {len(times)} studies {worst:.2f} s; idle {idle:.2f} s"
+    line(f"During {what}", figures, worst / idle, "3 or less")
 
 
 def workers() -> None:
