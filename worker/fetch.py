@@ -74,11 +74,11 @@ class Fetcher:
             issuer=issuer,
             move_originator=dicom.ae_title,
         )
-
-        def keep(file: bytes) -> None:
-            Intake(self.site).take(file, origin)
-
-        return self.archive.get(study_uid, keep)
+        intake = Intake(self.site)
+        joined: set[int | None] = set()
+        count = self.archive.get(study_uid, lambda file: joined.add(intake.take(file, origin)))
+        intake.released({study for study in joined if study is not None})
+        return count
 
 
 @contextmanager
