@@ -1,8 +1,12 @@
+import subprocess
+
 import cv2
 import numpy as np
 import pytest
+from pydicom import dcmread, uid
 
 from clinical.errors import PermanentError
+from tests.servers import program
 
 
 @pytest.fixture
@@ -87,3 +91,20 @@ def test_many_photographs_keep_their_order_and_their_own_results(command, photog
     names = [photograph, "mirrored.png", "absent.png"]
     alone = command("analyze", *names, "--json").records
     assert command("analyze", *names * 4, "--json").records == alone * 4
+
+
+def test_a_full_size_photograph_reads_alike_in_every_syntax_and_at_half_size(command, visucam):
+    subprocess.run([program("dcmdjpeg"), visucam, "raw.dcm"], check=True)
+    copies = ["raw.dcm", "j2k.dcm", "half.png"]
+    for recipe in ("dcmcjpeg +eb", "dcmcjpeg +e1", "dcmcjpls +el", "dcmcjpls +en", "dcmcrle"):
+        name, *options = recipe.split()
+        copies.append(f"{len(copies)}.dcm")
+        subprocess.run([program(name), *options, "raw.dcm", copies[-1]], check=True)
+    dataset = dcmread("raw.dcm")
+    bgr = dataset.pixel_array[..., ::-1]
+    cv2.imwrite("half.png", cv2.resize(bgr, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA))
+    dataset.compress(uid.JPEG2000Lossless, encoding_plugin="pylibjpeg")
+    dataset.save_as("j2k.dcm")
+    original, *others = command("analyze", visucam, *copies, "--json").records
+    for other in others:
+        assert other["probabilities"] == pytest.approx(original["probabilities"], abs=0.05), other
