@@ -53,7 +53,7 @@ def reassign(
     uid: filters.Uid,
     patient_id: Annotated[str | None, typer.Option("--patient-id", "--patient")] = None,
     issuer: Annotated[str, typer.Option(help="The study's own unless given.")] = "",
-    name: Annotated[str, typer.Option(help="As Family^Given.")] = "",
+    name: Annotated[str, typer.Option(help="As Family^Given; needed for a new id.")] = "",
     birth_date: Annotated[dt.date | None, filters.date_option("The patient's.")] = None,
     accession: Annotated[str | None, typer.Option(help="Of the right patient's order.")] = None,
     eye: Annotated[Eye | None, typer.Option(case_sensitive=False, help="Of --image.")] = None,
@@ -80,4 +80,4 @@ def reassign(
         image=image,
         swap_eyes=swap_eyes,
     )
-    print("Reassigned; the service will withdraw and report anew. Correct the PACS's copy too.")
+    print("Reassigned; the service withdraws what no longer holds. Correct the PACS's copy too.")

@@ -8,6 +8,8 @@ from enum import StrEnum
 from clinical.assessment import Refusal
 from clinical.patient import Eye, Patient
 
+OWN_RESULT = "it is one of our own results"  # a reason to set an object aside
+
 
 def new_uid() -> str:
     """Made from a UUID, so it needs no registered root (PS3.5 B.2)."""

@@ -9,11 +9,9 @@ from clinical import PRODUCT
 from clinical.assessment import Refusal
 from clinical.errors import UnreadableError
 from clinical.patient import Eye
-from clinical.study import Photograph, Study
+from clinical.study import OWN_RESULT, Photograph, Study
 from dicom_io import tags
 from dicom_io.classes import PHOTOGRAPH_CLASSES
-
-OWN_RESULT = "it is one of our own results"
 
 _MODALITIES = {"OP", "XC", "OT", "SC", ""}
 _OTHER_BODY_PARTS = {
@@ -110,7 +108,7 @@ def not_for_us(dataset: Dataset) -> str | None:
 def _refusal(dataset: Dataset) -> Refusal | None:
     remedy = "A colour photograph of the optic disc is needed."
     if reason := not_for_us(dataset):
-        return Refusal("not_fundus", f"Not analysed: {reason}. {remedy}")
+        return Refusal("not_fundus", f"{reason[:1].upper()}{reason[1:]}. {remedy}")
     if light := sorted(_image_type(dataset) & _OTHER_LIGHT.keys()):
         return Refusal("not_colour", f"This is {_OTHER_LIGHT[light[0]]}. {remedy}")
     return None

@@ -17,6 +17,7 @@ from hl7_io.oru_observations import Codes, Observation, escape, observations, te
 VERSION = "2.5.1"
 _UTF8 = "UNICODE UTF-8"
 _NULL = '""'  # tells a receiver to clear the value that it holds
+_NAMELESS = "^^^^^^U"  # PID-5 is required; this gives only the name's type, "unspecified"
 _CODECS = {
     _UTF8: "utf-8",
     "8859/1": "iso8859-1",
@@ -114,7 +115,7 @@ def _patient(report: Report, destination: Hl7Destination) -> str:
         "PID",
         pid_1="1",
         pid_3=f"{escape(patient.id)}^^^{escape(patient.issuer)}^{destination.patient_id_type}",
-        pid_5=_name(patient.name) or _NULL,
+        pid_5=_name(patient.name) or _NAMELESS,
         pid_7=_day(patient.birth_date),
         pid_8=patient.sex if patient.sex in ("F", "M", "O") else "",
     )

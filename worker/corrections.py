@@ -6,13 +6,12 @@ from dataclasses import replace
 
 from clinical.errors import PermanentError
 from clinical.patient import Eye, Patient
-from clinical.study import Photograph, StudyState
+from clinical.study import OWN_RESULT, Photograph, StudyState
 from db import audit, codec, objects, revisions, studies
 from db.database import Transaction
 from db.objects import ObjectRow
 from db.studies import Sending, StudyRow
 from db.work import Priority
-from dicom_io.photographs import OWN_RESULT
 from worker import outbox
 from worker.case import Case
 from worker.filing import admit, expect
@@ -141,13 +140,14 @@ def _completed(tx: Transaction, study: StudyRow, given: Patient) -> Patient:
     rows = [row for row in objects.of_patients(tx, [given.id]) if row.counts]
     known = next((p for row in rows if (p := row.photograph.patient).key == given.key), given)
     if given.birth_date and known.birth_date not in (None, given.birth_date):
-        return given
-    return replace(
-        given,
-        name=given.name or known.name,
-        birth_date=given.birth_date or known.birth_date,
-        sex=known.sex,
-    )
+        known = given
+    if not (name := given.name or known.name):
+        raise PermanentError(
+            "no photograph on file names a patient with this id and birth date, so a typing "
+            "mistake would go unseen; check the id, and add --name Family^Given"
+        )
+    birth_date = given.birth_date or known.birth_date
+    return replace(given, name=name, birth_date=birth_date, sex=known.sex)
 
 
 def _refiled(photograph: Photograph, patient: Patient) -> Photograph:

@@ -66,7 +66,7 @@ def exams(eye, group, kinds=tuple(ExamKind)):
             kind=kind,
             date=DAY - dt.timedelta(days=7 * number),
             values={m: quartiles(m, group).median for m in kind.measurements},
-            source="CSV import",
+            source="imported table",
             device="Spectralis" if kind in (ExamKind.RNFL, ExamKind.BMO) else "",
         )
         for number, kind in enumerate(kinds)
@@ -93,11 +93,11 @@ def graded(eye, finding, number, join=Join()):  # noqa: B008
             finding=finding,
             probabilities={f: 0.83 if f is finding else next(others) for f in Finding},
             contributions=(
-                Contribution("image_score", "Appearance of the disc", 1.4 * sign),
-                Contribution("photo_cdr", "Vertical cup-disc ratio on the photograph", 0.6 * sign),
+                Contribution("image_score", "Image score", 1.4 * sign),
+                Contribution("photo_cdr", "Vertical cup-disc ratio in the photograph", 0.6 * sign),
                 Contribution("size", "Disc size", -0.3 * sign),
             ),
-            prevalence=0.3,
+            prevalence=0.35,
         ),
         join=join,
     )

@@ -50,7 +50,7 @@ def test_each_eye_carries_its_own_figures_and_nothing_stands_for_missing():
     assert found["111632-6", "R"][0] == "-4.62"
     assert ("111631-8", "L") not in found
     assert found["113014", ""][0] == STUDY.uid
-    for expected in ("Missing: HRT", "2024-01-05 (more than 180", "simulated", "prevalence of 30%"):
+    for expected in ("Missing: HRT", "2024-01-05 (more than 180", "simulated", "prevalence of 35%"):
         assert expected in text(message)
 
 
@@ -142,3 +142,8 @@ def test_a_narrow_character_set_may_change_a_name_but_never_an_id():
     assert "69 um" in text(oru(named, codec="ascii", character_set="ASCII"))
     message = oru(report(patient=replace(PATIENT, id="Ж7")), character_set="ASCII")
     assert (message["MSH.18"], message["PID.3"]) == ("UNICODE UTF-8", "Ж7")
+
+
+def test_an_unknown_name_does_not_clear_the_charts():
+    message = oru(report(patient=replace(PATIENT, name="")))
+    assert str(message.segment("PID")[5]) == "^^^^^^U"

@@ -223,7 +223,9 @@ def test_an_unconfirmed_withdrawal_is_sent_again_though_a_new_result_has_followe
     clinic, [photograph] = open_clinic(pacs={"commitment": True}), visit("A", "R")
     clinic.receive(photograph)
     clinic.work()
-    corrections.reassign(clinic.site, photograph.StudyInstanceUID, patient=Patient(id="B"))
+    corrections.reassign(
+        clinic.site, photograph.StudyInstanceUID, patient=Patient(id="B", name="N")
+    )
     clinic.work()
     clinic.work(after=601)
     resent = [sr.SOPInstanceUID for sr in clinic.objects[3:]]

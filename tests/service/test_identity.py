@@ -42,7 +42,7 @@ def test_an_empty_patient_id_is_held_until_someone_names_the_patient(any_clinic)
     assert (study.state, clinic.chart()) == ("held", [])
     with pytest.raises(PermanentError, match="no patient id"):
         corrections.release(clinic.site, study.uid)
-    corrections.reassign(clinic.site, study.uid, patient=Patient(id="A"))
+    corrections.reassign(clinic.site, study.uid, patient=Patient(id="A", name="N"))
     clinic.work()
     assert clinic.chart() == [("A", "P")]
 
@@ -196,7 +196,9 @@ def test_reassigning_withdraws_from_the_first_chart_before_it_reports_to_the_sec
     clinic.measure("B", rnfl_global=77)
     clinic.receive(*photographs)
     clinic.work()
-    corrections.reassign(clinic.site, photographs[0].StudyInstanceUID, patient=Patient(id="B"))
+    corrections.reassign(
+        clinic.site, photographs[0].StudyInstanceUID, patient=Patient(id="B", name="N")
+    )
     clinic.work(after=1)
     assert clinic.chart() == [("A", "P"), ("A", "W"), ("B", "P")]
     assert [sr.PatientID for sr in clinic.objects] == ["A", "A", "B"]
@@ -249,7 +251,7 @@ def test_a_photograph_that_arrives_meanwhile_does_not_hold_up_a_withdrawal(clini
     right, left = visit("A")
     clinic.receive(right)
     clinic.work()
-    corrections.reassign(clinic.site, right.StudyInstanceUID, patient=Patient(id="B"))
+    corrections.reassign(clinic.site, right.StudyInstanceUID, patient=Patient(id="B", name="N"))
     clinic.receive(left)
     clinic.work()
     assert (clinic.study(right).state, clinic.chart()) == ("held", [("A", "P"), ("A", "W")])
@@ -262,7 +264,7 @@ def test_a_stray_image_stays_out_when_its_study_is_retracted_and_reassigned(clin
     corrections.dismiss(clinic.site, uid, stray.SOPInstanceUID)
     clinic.work()
     corrections.retract(clinic.site, uid, "wrong patient")
-    corrections.reassign(clinic.site, uid, patient=Patient(id="B"))
+    corrections.reassign(clinic.site, uid, patient=Patient(id="B", name="N"))
     clinic.receive(changed(stray, StudyDescription="edited"))
     clinic.work()
     report = clinic.reports(right)[-1]
@@ -307,6 +309,6 @@ def test_a_reassigned_visit_leaves_the_first_patients_history(clinic):
     for photograph in (old, new):
         clinic.receive(photograph)
         clinic.work()
-    corrections.reassign(clinic.site, old.StudyInstanceUID, patient=Patient(id="B"))
+    corrections.reassign(clinic.site, old.StudyInstanceUID, patient=Patient(id="B", name="N"))
     clinic.work()
     assert [len(report.eyes[0].earlier) for report in clinic.reports(new)] == [1, 0]

@@ -89,7 +89,9 @@ def test_erasing_the_wrong_patient_of_a_reassigned_study_keeps_the_right_ones_re
     clinic, [photograph] = any_clinic, visit("ID-GONE", "R", name="Erased^Name")
     clinic.receive(photograph)
     clinic.work()
-    corrections.reassign(clinic.site, photograph.StudyInstanceUID, patient=Patient(id="B"))
+    corrections.reassign(
+        clinic.site, photograph.StudyInstanceUID, patient=Patient(id="B", name="N")
+    )
     with pytest.raises(PermanentError, match="yet to be"):
         erasure.erase(clinic.site, PatientId("ID-GONE"))
     clinic.work()

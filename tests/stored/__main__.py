@@ -20,7 +20,7 @@ with tempfile.TemporaryDirectory() as scratch:
     clinic.measure("B", **DAMAGED)
     clinic.receive(moved, refused, *visit("", "L"))
     clinic.work()
-    corrections.reassign(clinic.site, moved.StudyInstanceUID, patient=Patient(id="B"))
+    corrections.reassign(clinic.site, moved.StudyInstanceUID, patient=Patient(id="B", name="N"))
     clinic.peers["ehr"].close()
     clinic.work()
     for version in schema_versions():
