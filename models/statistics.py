@@ -22,12 +22,19 @@ class Estimate:
     high: float
 
     @classmethod
-    def of(cls, values: Column) -> "Estimate | None":
-        """From a figure under `resampling`; None where it is undefined, as 0 out of 0."""
+    def of(cls, values: Column, trials: int = 0) -> "Estimate | None":
+        """From a figure under `resampling`; None where it is undefined, as 0 out of 0.
+
+        Resampling cannot widen a share of 0 or 1, which gets the exact binomial bound for its
+        independent `trials` instead.
+        """
         defined = values[np.isfinite(values)]
         if not np.isfinite(values[0]):
             return None
         low, high = np.percentile(defined, [2.5, 97.5])
+        if trials and values[0] in (0, 1):
+            bound = 0.025 ** (1 / trials)
+            low, high = (bound, 1) if values[0] else (0, 1 - bound)
         return cls(float(values[0]), float(low), float(high))
 
 

@@ -73,6 +73,14 @@ class Pair:
     def weights(self) -> Column:
         return statistics.resampling([row.patient for row in self.rows])
 
+    def patients(self, among: Truth) -> int:
+        return len({row.patient for row, chosen in zip(self.rows, among, strict=True) if chosen})
+
+    @property
+    def auc(self) -> Estimate | None:
+        pairs = min(self.patients(self.truth), self.patients(~self.truth))
+        return Estimate.of(statistics.auc(self.truth, self.scores, self.weights), pairs)
+
 
 @dataclass(frozen=True)
 class Result:
@@ -200,13 +208,23 @@ def _result(
     truth, weights, overall = eyes.truth, eyes.weights, other is Label.NO_GLAUCOMA
     called = eyes.scores >= (decision.threshold if overall else 0.5)
     counts = statistics.confusion(truth, called, weights)
-    figures = statistics.rates(**counts) | {"auc": statistics.auc(truth, eyes.scores, weights)}
+    among = {
+        "sensitivity": truth,
+        "specificity": ~truth,
+        "accuracy": np.ones_like(truth),
+        "precision": called,
+        "f1": truth | called,
+    }
+    figures = {
+        name: Estimate.of(values, eyes.patients(among[name]))
+        for name, values in statistics.rates(**counts).items()
+    }
     error = statistics.calibration_error(truth, eyes.scores, decision.prevalence)
     return Result(
         stage=stage,
         against=other,
         counts={name: int(count[0]) for name, count in counts.items()},
-        figures={name: Estimate.of(values) for name, values in figures.items()},
+        figures=figures | {"auc": eyes.auc},
         calibration_error=error if overall else None,
     )
 
@@ -220,9 +238,7 @@ def _source_result(source: str, run: Run) -> SourceResult:
         rows=len(own),
         refused=sum(each.outcome.refusal is not None for each in own),
         other_eye_shown=sum(each.outcome.other_eye_shown for each in own),
-        image_score_auc=Estimate.of(statistics.auc(eyes.truth, eyes.scores, eyes.weights))
-        if seen
-        else None,
+        image_score_auc=eyes.auc if seen else None,
         hybrid=_result(own, Stage.HYBRID, Label.NO_GLAUCOMA, run.decision),
         outlines=summarise([(each.row.patient, each.overlap) for each in own if each.overlap]),
     )

@@ -94,3 +94,12 @@ def test_the_shipped_hybrid_separates_real_spectralis_eyes(command, shared):
     ).records
     [result] = evaluation["bundles"][0]["results"]
     assert result["figures"]["auc"]["value"] > 0.9
+
+
+def test_three_right_out_of_three_is_no_certainty(command, table):
+    ill = [{"label": "glaucoma", "rnfl_global": 45 + n, "bmo_mrw": 110} for n in range(3)]
+    well = [{"label": "physiologic", "rnfl_global": 105, "bmo_mrw": 360}]
+    [evaluation] = command("evaluate", table(ill + well), "--json").records
+    figures = evaluation["bundles"][0]["results"][0]["figures"]
+    assert figures["sensitivity"] == pytest.approx({"value": 1, "low": 0.292, "high": 1}, abs=1e-3)
+    assert figures["specificity"]["low"] == figures["auc"]["low"] == pytest.approx(0.025)
