@@ -22,7 +22,9 @@ TRY_AGAIN = 75  # EX_TEMPFAIL: a database or peer is away
 
 ConfigOption = Annotated[
     Path | None,
-    typer.Option("--config", metavar="FILE", help="The configuration; or set OPTICDISC_CONFIG."),
+    typer.Option(
+        "--config", metavar="FILE", help="Default: $OPTICDISC_CONFIG, else ./opticdisc.toml."
+    ),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, one line for each item.")]
 LimitOption = Annotated[int, typer.Option(min=0, help="At most this many; 0 for all.")]

@@ -15,6 +15,7 @@ from admin.console import (
     print_records,
 )
 from clinical.patient import PatientId
+from clinical.study import OWN_RESULT
 
 objects = typer.Typer(no_args_is_help=True, help="See and release objects that were set aside.")
 patients = typer.Typer(no_args_is_help=True, help="Erase a person.")
@@ -47,6 +48,7 @@ def list_objects(
     clashes: Annotated[
         bool, typer.Option("--clashes", help="Instead, other content under a known UID.")
     ] = False,
+    own: Annotated[bool, typer.Option("--own", help="Our own results too.")] = False,
     limit: LimitOption = 100,
     as_json: JsonOption = False,
     config: ConfigOption = None,
@@ -65,7 +67,7 @@ def list_objects(
             return print_records(
                 ("received_at", "sender", "uid", "study_uid"), flagged, as_json, "None."
             )
-        found = set_aside(tx, limit or None)
+        found = set_aside(tx, limit or None, except_for=None if own else OWN_RESULT)
     rows = ((local_time(r.received_at), r.sender, r.patient_id, r.uid, r.reason) for r in found)
     print_records(("received_at", "sender", "patient_id", "uid", "reason"), rows, as_json, "None.")
 
@@ -94,4 +96,4 @@ def erase(
     if not yes:
         typer.confirm("This cannot be undone. Erase the patient, under merged ids too?", abort=True)
     gone = erasure.erase(site, PatientId(patient_id, issuer))
-    print(f"Erased {gone.studies} studies, {gone.files} files and {gone.measurements} records.")
+    print(f"Erased. Studies: {gone.studies}, files: {gone.files}, records: {gone.measurements}.")

@@ -140,8 +140,8 @@ def _run(
     elif wanted is None:
         print("Nothing is left in the queue.")
     else:
-        sending = "The service sends the results." if send else "Nothing is sent without --send."
-        print(f"Reprocessed {total - skipped} studies with {job.bundle.version}. {sending}")
+        print(f"Studies reprocessed with {job.bundle.version}: {total - skipped}.")
+        print("The service sends what is new." if send else "Nothing is sent without --send.")
     return skipped
 
 
@@ -179,8 +179,10 @@ def fetch(
                 tally["already_fetched" if count is None else "fetched"] += 1
             if count is not None:
                 next_at = started + 60 / per_minute
+    if dry_run:
+        tally = {"found": tally["found"]}
     if as_json:
         print_json(tally)
     else:
         print("Studies: " + ", ".join(f"{n} {what.replace('_', ' ')}" for what, n in tally.items()))
-    raise typer.Exit(ATTENTION if tally["failed"] else 0)
+    raise typer.Exit(ATTENTION if tally.get("failed") else 0)

@@ -13,10 +13,11 @@ routes = typer.Typer(no_args_is_help=True, help="Try the routing rules.")
 database = typer.Typer(no_args_is_help=True, help="Look after the database.")
 
 
-def init(file: Annotated[Path, typer.Argument()] = Path("opticdisc.toml")) -> None:
-    """Write a commented configuration to start from."""
-    from config.settings import TEMPLATE
+def init(file: Annotated[Path | None, typer.Argument()] = None) -> None:
+    """Write a commented configuration to start from: opticdisc.toml, unless another is named."""
+    from config.settings import FILE_NAME, TEMPLATE
 
+    file = file or Path(FILE_NAME)
     try:
         file.touch(0o600, exist_ok=False)
     except FileExistsError:

@@ -18,11 +18,11 @@ from admin.console import (
 
 def doctor(as_json: JsonOption = False, config: ConfigOption = None) -> None:
     """Check the configuration, database, broker, disk, models and destinations."""
-    from config.settings import load
+    from config.settings import chosen_file, load
     from worker.doctor import checks
 
     failed = False
-    for check in checks(load(config)):
+    for check in checks(load(config), chosen_file(config)):
         failed |= not check.ok
         if as_json:
             print_json(check)

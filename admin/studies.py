@@ -76,7 +76,10 @@ def list_studies(
 
 @app.command()
 def show(uid: filters.Uid, as_json: JsonOption = False, config: ConfigOption = None) -> None:
-    """Show a study's result, photographs, candidate exams, deliveries and timeline."""
+    """Show a study's result, photographs, candidate exams, deliveries and timeline.
+
+    The number by which the logs call a study will do for its UID.
+    """
     from worker.timeline import story
 
     told = story(open_site(config), uid)

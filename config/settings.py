@@ -26,6 +26,7 @@ from config.models import Decision, Quality
 from config.routes import Route
 
 MEGABYTE = 1_000_000
+FILE_NAME = "opticdisc.toml"
 TEMPLATE = Path(__file__).with_name("template.toml")
 
 
@@ -142,10 +143,16 @@ def _environment() -> dict[str, Any]:
     return source()
 
 
+def chosen_file(path: Path | None) -> Path | None:
+    """The named file, else that in OPTICDISC_CONFIG, else the one that `init` writes."""
+    if named := path or os.environ.get("OPTICDISC_CONFIG"):
+        return Path(named)
+    return Path(FILE_NAME) if Path(FILE_NAME).exists() else None
+
+
 def load(path: Path | None = None) -> Settings:
-    """Read the named file, else that in OPTICDISC_CONFIG, else take every default."""
-    if path is None and (named := os.environ.get("OPTICDISC_CONFIG")):
-        path = Path(named)
+    """Without any file, every default applies."""
+    path = chosen_file(path)
     try:
         values = tomllib.loads(path.read_text("utf-8-sig")) if path else {}
     except OSError as error:

@@ -101,8 +101,9 @@ def of_patients(tx: Transaction, patient_ids: Collection[str]) -> list[ObjectRow
     return _newest(tx, objects.c.patient_id.in_(patient_ids), None)
 
 
-def set_aside(tx: Transaction, limit: int | None) -> list[ObjectRow]:
-    return _newest(tx, objects.c.state == State.SET_ASIDE, limit)
+def set_aside(tx: Transaction, limit: int | None, except_for: str | None = None) -> list[ObjectRow]:
+    wanted = objects.c.reason.is_distinct_from(except_for)
+    return _newest(tx, (objects.c.state == State.SET_ASIDE) & wanted, limit)
 
 
 def clashing(tx: Transaction, limit: int | None) -> list[ObjectRow]:

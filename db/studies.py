@@ -1,6 +1,7 @@
 """Rows of studies: finding them, and marking them for assessment."""
 
 import datetime as dt
+import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, fields
 from enum import StrEnum
@@ -106,6 +107,13 @@ def get(tx: Transaction, study_id: int) -> StudyRow:
 
 def find(tx: Transaction, uid: str) -> StudyRow | None:
     row = tx.execute(_BY_UID, {"uid": uid}).first()
+    return StudyRow(*row) if row else None
+
+
+def numbered(tx: Transaction, number: str) -> StudyRow | None:
+    if not re.fullmatch("[0-9]{1,9}", number):
+        return None
+    row = tx.execute(_BY_ID, {"study": int(number)}).first()
     return StudyRow(*row) if row else None
 
 

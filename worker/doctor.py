@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 from clinical.errors import OpticdiscError, PermanentError
 from config.destinations import Destination
@@ -20,8 +21,8 @@ class Check:
     detail: str
 
 
-def checks(settings: Settings) -> Iterator[Check]:
-    yield _check("configuration", partial(_configuration, settings))
+def checks(settings: Settings, file: Path | None) -> Iterator[Check]:
+    yield _check("configuration", partial(_configuration, settings, file))
     yield _check("broker", partial(_broker, settings))
     for destination in settings.destinations:
         yield _check(destination.name, partial(_echo, settings, destination))
@@ -44,14 +45,15 @@ def _check(name: str, probe: Callable[[], str]) -> Check:
         return Check(name, False, str(error))
 
 
-def _configuration(settings: Settings) -> str:
+def _configuration(settings: Settings, file: Path | None) -> str:
     routing.check(settings.routes)
     for tls in filter(None, (settings.dicom.tls, settings.hl7.tls)):
         tls.context(server=True)
     if not settings.destinations:
-        raise PermanentError("results would go nowhere; add [[destinations]]")
+        remedy = f"add [[destinations]] to {file}" if file else "give --config, or run `init` first"
+        raise PermanentError(f"results would go nowhere; {remedy}")
     dicom = settings.dicom
-    return f"listens as {dicom.ae_title} on {dicom.host}:{dicom.port}"
+    return f"{file}: listens as {dicom.ae_title} on {dicom.host}:{dicom.port}"
 
 
 def _broker(settings: Settings) -> str:

@@ -98,7 +98,7 @@ def recall(tx: Transaction, study_id: int) -> bool:
     rows = deliveries.of_study(tx, study_id)
     unsent = [r for r in rows if r.state == State.PENDING and not (r.exposed or r.withdrawal)]
     for row in unsent:
-        deliveries.close(tx, row.id, State.SUPERSEDED, "the study was stopped")
+        deliveries.close(tx, row.id, State.SUPERSEDED, "the study was held or corrected")
     return bool(unsent)
 
 

@@ -14,8 +14,9 @@ from worker.site import Site
 
 
 def story(site: Site, uid: str) -> dict[str, Any]:
+    """Only looking takes the logs' number as well: a mistyped one is another patient's study."""
     with site.db.read() as tx:
-        study = studies.require(tx, uid)
+        study = studies.find(tx, uid) or studies.numbered(tx, uid) or studies.require(tx, uid)
         case = Case.load(tx, site.settings, study.id)
         reports = [revision.report for revision in revisions.of_study(tx, study.id)]
         images = objects.of_study(tx, study.id)

@@ -45,7 +45,22 @@ def test_all_four_outputs_join_the_source_study_and_forwarding_makes_no_loop(tmp
         "SegmentationStorage",
         "SecondaryCaptureImageStorage",
     }
-    assert len(hospital.json("objects", "list")) == len(stored) - 2
+    assert len(hospital.json("objects", "list", "--own")) == len(stored) - 2
+    assert hospital.json("objects", "list") == []
+
+
+def test_fetching_with_send_makes_up_for_what_was_not_forwarded(tmp_path):
+    orthanc, hospital = site_with_archive(tmp_path)
+    forwarded, missed = visit("A"), visit("B")
+    with orthanc, hospital:
+        hospital.send(*forwarded)
+        hospital.wait_for_messages(1)
+        for photograph in (*forwarded, *missed):
+            orthanc.request("/instances", as_file(photograph))
+        hospital.run("fetch", "--since", DAY, "--send")
+        hospital.wait_until_idle()
+        hospital.wait(lambda: hospital.json("deliveries", "list") == [])
+    assert [oru["PID.F3.R1.C1"] for oru in hospital.messages] == ["A", "B"]
 
 
 def test_what_the_archive_does_not_confirm_is_sent_again(tmp_path):

@@ -30,13 +30,18 @@ def test_an_admins_day(tmp_path):
         hospital.wait_until_idle()
         assert "1 held" in hospital.run("status", status=1)
         assert "no patient id" in hospital.run("studies", "list", "--state", "held")
-        hospital.run("studies", "reassign", nameless[0].StudyInstanceUID, "--patient-id", "7")
+        mend = ("studies", "reassign", nameless[0].StudyInstanceUID, "--patient-id", "7")
+        assert "add --name" in hospital.run(*mend, status=2)
+        hospital.run(*mend, "--name", "Example^Other")
         hospital.wait_for_messages(2)
         hospital.wait_until_idle()
         assert hospital.json("status")[0]["held"] == 0
         assert [s["study_uid"] for s in hospital.json("studies", "list", "--patient", "007")] == [
             uid
         ]
+
+        assert uid in hospital.run("studies", "show", hospital.events("received")[0]["study"])
+        assert "no study has this UID" in hospital.run("studies", "retract", 1, status=2)
 
         hospital.stop_peer("ehr")
         assert "FAIL  ehr" in hospital.run("doctor", status=1)
@@ -146,3 +151,11 @@ def test_paths_start_at_the_file_and_the_environment_outranks_it(tmp_path, monke
         2000,
         "X",
     )
+
+
+def test_the_file_that_init_wrote_is_found_without_being_named(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("OPTICDISC_CONFIG", raising=False)
+    assert not load().destinations
+    subprocess.run([*COMMAND, "init"], check=True)
+    assert [destination.name for destination in load().destinations] == ["pacs"]

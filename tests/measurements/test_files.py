@@ -87,6 +87,7 @@ def test_bad_rows_are_named_by_line_and_cost_no_good_one(desk):
         ("md,false_negatives", "-2,0", "-2,0.4", "fraction or a percentage", True),
         ("md,device", "-2,HFA3", "2,Octopus 900", "Octopus", False),
         ("md,mean_defect", "-2,", ",2", "opposite sign", False),
+        ("sphere,cylinder", "-1.5,DS", ",-1", "needs its sphere", True),
         ("sphere,cylinder", "plano,-1", ",-1", "needs its sphere", True),
     ],
 )

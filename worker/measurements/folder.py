@@ -123,7 +123,7 @@ class Watcher:
             if may_wait:
                 return None
             remarks, bad = [f"nothing was imported: {error}"], True
-            log.warning("folder_file_unreadable")
+            log.warning("folder_file_unreadable", extra={"remedy": "see its .log in rejected/"})
         except RetriableError:
             raise
         except Exception:  # one file must not block all that follow it

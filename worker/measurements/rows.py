@@ -205,7 +205,8 @@ def _possible(measurement: Measurement, value: float) -> float:
 def _spherical_equivalent(sphere: str, cylinder: str) -> float | None:
     plano = sphere.strip().casefold() in ("pl", "plano")
     power = 0 if plano else _number(Column.SPHERE, sphere, "D")
-    astigmatism = _number(Column.CYLINDER, cylinder, "D")
+    spherical = cylinder.strip().casefold() in ("ds", "sph")
+    astigmatism = 0 if spherical else _number(Column.CYLINDER, cylinder, "D")
     if power is None and astigmatism is not None:
         raise ValueError("a cylinder needs its sphere; write 0 for none")
     return None if power is None else power + (astigmatism or 0) / 2
