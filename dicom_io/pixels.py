@@ -1,5 +1,6 @@
 """The one place where DICOM pixel data becomes an RGB picture."""
 
+import re
 from io import BytesIO
 from pathlib import Path
 
@@ -12,12 +13,14 @@ from pydicom.encaps import get_frame
 from pydicom.pixels.processing import apply_color_lut
 from pydicom.pixels.utils import _get_jpg_parameters as parse_jpeg
 from pydicom.pixels.utils import pixel_array
+from simplejpeg import decode_jpeg
 
 from clinical.errors import UnreadableError
 from dicom_io import tags
 
 MAX_PIXELS = 64_000_000  # fundus cameras reach 32 million
 _WRONG_SIZE = "the picture's size differs from its DICOM tags; export it again"
+_LOST_DATA = re.compile("[Pp]remature end|bad Huffman code|instead of RST")  # libjpeg's words
 
 # Decoders disagree about colour spaces, so each syntax has exactly one.
 _DECODERS = {
@@ -81,13 +84,16 @@ def _check_stream(dataset: Dataset, syntax: uid.UID) -> None:
 
 
 def _jpeg(dataset: Dataset) -> NDArray[np.uint8]:
-    """OpenCV is five times as fast as pydicom here, and believes the stream, not the tags."""
+    """By the stream and not the tags. A lenient decoder would silently fill lost data with grey."""
     stream = get_frame(dataset.PixelData, 0, number_of_frames=1)
-    # libjpeg would quietly fill the rest of a truncated picture with grey.
-    end = stream.rfind(b"\xff\xd9")
-    complete = end > 0 and stream.find(b"\xff\xda", end) < 0  # or it is a thumbnail's end
+    try:
+        return np.asarray(decode_jpeg(stream, strict=True), np.uint8)
+    except ValueError as complaint:
+        # Padding and odd headers lose nothing, but only the first complaint is heard.
+        ends = stream.rfind(b"\xff\xd9") > stream.rfind(b"\xff\xda")
+        whole = ends and not _LOST_DATA.search(str(complaint))
     flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION
-    picture = cv2.imdecode(np.frombuffer(stream, np.uint8), flags) if complete else None
+    picture = cv2.imdecode(np.frombuffer(stream, np.uint8), flags) if whole else None
     if picture is None:
         raise UnreadableError("the JPEG in the DICOM object is damaged or cut short; send it again")
     return np.asarray(picture, np.uint8)

@@ -52,7 +52,7 @@ class Supervisor:
             [sys.executable, "-P", "-m", "worker.child"],
             stdin=subprocess.PIPE,
             bufsize=0,
-            env=os.environ | _ONE_THREAD | {"MALLOC_ARENA_MAX": "2"},
+            env=os.environ | _ONE_THREAD | {"MALLOC_ARENA_MAX": "1"},
         )
         assert self._process.stdin is not None
         self._pipe = self._process.stdin

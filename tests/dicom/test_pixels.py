@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydicom import dcmread, uid
+from pydicom.encaps import encapsulate
 
 from clinical.errors import UnreadableError
 from clinical.patient import Eye
@@ -68,6 +69,27 @@ def test_planes_and_twelve_bits_decode_to_the_same_picture(tmp_path):
 def test_a_jpeg_mislabelled_as_rgb_keeps_its_colours(tmp_path):
     path = saved(tmp_path, jpeg=True, PhotometricInterpretation="RGB")
     assert cv2.absdiff(decode(path), SMALL).mean() < 2
+
+
+@pytest.mark.parametrize(
+    ("change", "whole"),
+    [
+        (lambda jpeg: jpeg[:-2] + bytes(9) + jpeg[-2:], True),
+        (lambda jpeg: jpeg.replace(b"\xff\xda", b"\0\0\xff\xda"), True),
+        (lambda jpeg: jpeg[:-900] + jpeg[-2:], False),
+        (lambda jpeg: jpeg[:-900], False),
+        (lambda jpeg: jpeg.replace(b"\xff\xda", b"\0\0\xff\xda")[:-900], False),
+    ],
+    ids=["padded end", "padded header", "a hole", "cut short", "padded and cut short"],
+)
+def test_padding_in_a_jpeg_is_harmless_and_lost_data_is_refused(tmp_path, change, whole):
+    jpeg = cv2.imencode(".jpg", SMALL[..., ::-1])[1].tobytes()
+    path = saved(tmp_path, jpeg=True, PixelData=encapsulate([change(jpeg)]))
+    if whole:
+        assert cv2.absdiff(decode(path), SMALL).mean() < 3
+    else:
+        with pytest.raises(UnreadableError, match="damaged or cut short"):
+            decode(path)
 
 
 @pytest.mark.parametrize(
