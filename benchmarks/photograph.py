@@ -4,6 +4,7 @@ import os
 import statistics
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from benchmarks.bench import KINDS, line, scratch, timed, write_studies
@@ -21,8 +22,8 @@ def photograph() -> None:
     subprocess.run([sys.executable, "-m", __name__], check=True, env=environment)
 
 
-def _with_keras(bundle: Bundle) -> ImageStage:
-    """The same stage, with each pass through a network made by `predict`."""
+def with_keras(bundle: Bundle, networks: Sequence[str] = NETWORKS) -> ImageStage:
+    """The same stage, with each pass through these networks made by `predict`."""
     from models.framing import standardise
     from models.training import export, inception, unet
 
@@ -39,9 +40,8 @@ def _with_keras(bundle: Bundle) -> ImageStage:
             return {name: batch[0] for name, batch in outputs.items()}
 
     stage = ImageStage(bundle, Quality())
-    stage._segmenter._finder, stage._segmenter._outliner, stage._inception = map(
-        Predicting, NETWORKS
-    )
+    for name in networks:
+        setattr(stage if name == "inception" else stage._segmenter, f"_{name}", Predicting(name))
     return stage
 
 
@@ -52,7 +52,7 @@ def _main() -> None:
     hybrid, ours, keras = (
         Hybrid(bundle, Decision()),
         ImageStage(bundle, Quality()),
-        _with_keras(bundle),
+        with_keras(bundle),
     )
 
     def median(stage: ImageStage, read, paths: list[Path]) -> float:
