@@ -64,6 +64,7 @@ def write_studies(folder: Path, count: int, jpeg: bool, prefix: str = "P") -> li
         study_uid, paths = generate_uid(), []
         for dataset in _visit(number % 3, jpeg):
             dataset.PatientID, dataset.StudyInstanceUID = f"{prefix}{number}", study_uid
+            dataset.SeriesInstanceUID = generate_uid()
             dataset.SOPInstanceUID = dataset.file_meta.MediaStorageSOPInstanceUID = generate_uid()
             paths.append(folder / f"{prefix}{number:04}{dataset.Laterality}.dcm")
             paths[-1].write_bytes(as_file(dataset))

@@ -145,7 +145,7 @@ def fetching() -> None:
 def _during(site: Site, arguments: list[str], jpeg: bool, idle: float, what: str) -> None:
     live = write_studies(site.folder / "live", 20, jpeg, "LIVE")
     os.sync()
-    analysed, times = len(site.events("analysed")), []
+    analysed, delivered, times = len(site.events("analysed")), len(site.events("delivered")), []
     command = [*COMMAND, *arguments, "--config", site.config]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as bulk:
         site.wait_for_events("analysed", analysed + 4)
@@ -153,6 +153,7 @@ def _during(site: Site, arguments: list[str], jpeg: bool, idle: float, what: str
             seconds = _latencies(site, [study])
             times += seconds if bulk.poll() is None else []
         bulk.terminate()
+    assert len(site.events("delivered")) == delivered + 2 * len(live), "bulk work sent something"
     worst = statistics.quantiles(times, n=20, method="inclusive")[-1]
     figures = f"95th percentile of {len(times)} studies {worst:.2f} s; idle {idle:.2f} s"
     line(f"During {what}", figures, worst / idle, "3 or less")

@@ -156,11 +156,15 @@ class Intake:
     def _fetch_of(self, tx: Transaction, arrival: Arrival, origin: Origin) -> fetches.Fetch | None:
         """The request that this object answers, if `opticdisc fetch` asked for it."""
         photograph, now = arrival.photograph, self.site.clock()
-        fetch = fetches.get(tx, photograph.study.uid) if photograph else None
-        if not photograph or not fetch or fetch.done or fetch.asked_at < now - _MOVE_SECONDS:
+        if photograph is None:
             return None
-        # Not every archive names the originator, but a live photograph is one of today.
         ours = origin.move_originator == self.site.settings.dicom.ae_title
+        fetch = fetches.get(tx, photograph.study.uid)
+        if not fetch or fetch.done or fetch.asked_at < now - _MOVE_SECONDS:
+            # An archive may answer late, or with more than was asked for; neither is live work.
+            stray = fetches.Fetch(photograph.study.uid, Purpose.KEEP, now, done=False)
+            return stray if ours else None
+        # Not every archive names the originator, but a live photograph is one of today.
         return fetch if ours or photograph.date != dt.date.fromtimestamp(now) else None
 
 

@@ -4,12 +4,15 @@ import copy
 
 import pytest
 
-from db import fetches, work
+from db import fetches, studies, work
 from db.fetches import Fetch, Purpose
 from db.work import Step
+from dicom_io.arrival import Origin
+from dicom_io.stand_in import as_file
 from tests.clinic import DAMAGED, HEALTHY
 from tests.hospital import visit
 from worker import housekeeping, library
+from worker.intake import Intake
 from worker.reprocess import Reprocessing
 
 DAYS = 86400
@@ -89,3 +92,13 @@ def test_fetching_a_known_study_sends_nothing(clinic, reported):
     clinic.work()
     clinic.work(after=3600)
     assert len(clinic.messages) == 1
+
+
+def test_what_an_archive_adds_to_a_fetch_unasked_is_reported_to_nobody(clinic):
+    for photograph in visit("A"):
+        origin = Origin(calling_ae="PACS", move_originator="OPTICDISC")
+        Intake(clinic.site).take(as_file(photograph), origin)
+    clinic.work(after=10)
+    with clinic.site.db.read() as tx:
+        assert studies.require(tx, photograph.StudyInstanceUID).state == "reported"
+    assert clinic.chart() == []
