@@ -29,7 +29,7 @@ _WIDTH = A4[0] - 2 * _MARGIN
 _COLUMN = (_WIDTH - _GUTTER) / 2
 _DOTS_PER_INCH = 150
 _MOST_FURTHER = 3
-_SMALLEST_OVERVIEW = 120  # points; it only fills room that few measurements leave
+_SMALLEST_OVERVIEW = 120  # points; it only fills room that is left
 _LOCK = threading.Lock()  # neither ReportLab's fonts nor PDFium may serve two threads at once
 
 PixelSource = Callable[[Photograph], Pixels | None]
