@@ -1,10 +1,8 @@
 """The one place where DICOM pixel data becomes an RGB picture."""
 
-import re
 from io import BytesIO
 from pathlib import Path
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
@@ -13,14 +11,13 @@ from pydicom.encaps import get_frame
 from pydicom.pixels.processing import apply_color_lut
 from pydicom.pixels.utils import _get_jpg_parameters as parse_jpeg
 from pydicom.pixels.utils import pixel_array
-from simplejpeg import decode_jpeg
 
 from clinical.errors import UnreadableError
 from dicom_io import tags
+from imaging import jpeg
+from imaging.limits import check_size
 
-MAX_PIXELS = 64_000_000  # fundus cameras reach 32 million
 _WRONG_SIZE = "the picture's size differs from its DICOM tags; export it again"
-_LOST_DATA = re.compile("[Pp]remature end|bad Huffman code|instead of RST")  # libjpeg's words
 
 # Decoders disagree about colour spaces, so each syntax has exactly one.
 _DECODERS = {
@@ -63,10 +60,7 @@ def decode(path: Path) -> NDArray[np.uint8]:
 def _check_limits(dataset: Dataset) -> None:
     if "PixelData" not in dataset:
         raise UnreadableError("the object has no pixel data; it may be cut short, so send it again")
-    if dataset.Rows * dataset.Columns > MAX_PIXELS:
-        raise UnreadableError(
-            f"the picture has more than {MAX_PIXELS // 10**6} megapixels; export a smaller one"
-        )
+    check_size(dataset.Rows, dataset.Columns)
     if int(dataset.get("NumberOfFrames") or 1) > 1:
         raise UnreadableError("the object has several frames; send each photograph by itself")
 
@@ -84,16 +78,8 @@ def _check_stream(dataset: Dataset, syntax: uid.UID) -> None:
 
 
 def _jpeg(dataset: Dataset) -> NDArray[np.uint8]:
-    """By the stream and not the tags. A lenient decoder would silently fill lost data with grey."""
-    stream = get_frame(dataset.PixelData, 0, number_of_frames=1)
-    try:
-        return np.asarray(decode_jpeg(stream, strict=True), np.uint8)
-    except ValueError as complaint:
-        # Padding and odd headers lose nothing, but only the first complaint is heard.
-        ends = stream.rfind(b"\xff\xd9") > stream.rfind(b"\xff\xda")
-        whole = ends and not _LOST_DATA.search(str(complaint))
-    flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION
-    picture = cv2.imdecode(np.frombuffer(stream, np.uint8), flags) if whole else None
+    """By the stream and not the tags."""
+    picture = jpeg.decode(get_frame(dataset.PixelData, 0, number_of_frames=1), upright=False)
     if picture is None:
         raise UnreadableError("the JPEG in the DICOM object is damaged or cut short; send it again")
-    return np.asarray(picture, np.uint8)
+    return picture

@@ -10,6 +10,7 @@ import numpy as np
 from clinical.assessment import Refusal
 from clinical.errors import PermanentError, UnreadableError
 from clinical.patient import Eye
+from imaging import jpeg
 from models.framing import Pixels
 
 SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".webp", ".jp2", ".ppm")
@@ -27,16 +28,16 @@ Reader = Callable[[Path], Picture]
 
 
 def read_picture(path: Path) -> Picture:
-    pixels = _decode(path, cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
+    pixels = _decode(path, cv2.IMREAD_ANYDEPTH)
     if pixels.dtype != np.uint8:
         # Deep files rarely use their whole range: 12 bits in 16 would come out black.
         pixels = np.asarray(cv2.convertScaleAbs(pixels, alpha=235 / max(1e-6, pixels.max())))
-    return Picture(np.asarray(cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB), np.uint8))
+    return Picture(pixels)
 
 
 def read_mask(path: Path, shape: tuple[int, ...]) -> Pixels:
     """The mask of a photograph of this shape."""
-    mask = _decode(path, cv2.IMREAD_GRAYSCALE)
+    mask = np.asarray(cv2.cvtColor(_decode(path), cv2.COLOR_RGB2GRAY), np.uint8)
     if mask.shape != shape[:2]:
         raise UnreadableError("the mask has another size than its photograph; draw it at that size")
     if mask.max() < 128:
@@ -52,15 +53,20 @@ def write_mask(path: Path, mask: Pixels) -> None:
         raise PermanentError(f"cannot write {path}: {error.strerror}") from None
 
 
-def _decode(path: Path, flags: int) -> Pixels:
+def _decode(path: Path, depth: int = 0) -> Pixels:
     try:
-        pixels = cv2.imdecode(np.fromfile(path, np.uint8), flags)
+        data = path.read_bytes()
+        if data.startswith(jpeg.START):
+            rgb = jpeg.decode(data, upright=True)
+        else:
+            bgr = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR | depth)
+            rgb = None if bgr is None else np.asarray(cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB))
     except OSError as error:
         raise UnreadableError(f"cannot read the file: {error.strerror}") from None
     except cv2.error:
-        pixels = None
-    if pixels is None:
+        rgb = None
+    if rgb is None:
         raise UnreadableError(
             "the file is damaged or is no picture; export it again as DICOM, JPEG, PNG or TIFF"
         )
-    return np.asarray(pixels)
+    return rgb

@@ -3,9 +3,12 @@ import subprocess
 import cv2
 import numpy as np
 import pytest
+from PIL import ExifTags, Image
 from pydicom import dcmread, uid
 
-from clinical.errors import PermanentError
+from clinical.errors import PermanentError, UnreadableError
+from models.framing import shrink
+from models.pictures import SUFFIXES, read_picture
 from tests.servers import program
 
 
@@ -39,6 +42,42 @@ def test_a_deep_picture_reads_like_its_eight_bit_copy(command, photograph):
     cv2.imwrite("deep.tif", cv2.imread(photograph).astype(np.uint16) * 16)
     plain, deep = command("analyze", photograph, "deep.tif", "--json").records
     assert deep["image_score"] == pytest.approx(plain["image_score"], abs=0.05)
+
+
+@pytest.mark.parametrize("orientation", [None, 1, 6])
+def test_a_jpeg_is_read_upright_and_refused_once_it_has_lost_data(
+    command, retina, tmp_path, orientation
+):
+    exif = Image.Exif()
+    if orientation:
+        exif[ExifTags.Base.Orientation] = orientation
+    stored = Image.fromarray(np.rot90(retina) if orientation == 6 else retina)
+    stored.save("whole.jpg", quality=95, exif=exif if orientation else b"")
+    assert cv2.absdiff(read_picture(tmp_path / "whole.jpg").pixels, retina).mean() < 2
+
+    # The disc lies in the part that is left, so the picture could be graded.
+    data = (tmp_path / "whole.jpg").read_bytes()
+    (tmp_path / "hole.jpg").write_bytes(data[: len(data) * 19 // 20] + data[-2:])
+    whole, hole = command("analyze", "whole.jpg", "hole.jpg", "--json").records
+    assert whole["finding"]
+    assert (hole["finding"], hole["cause"]) == (None, "unreadable")
+
+
+def test_a_jpeg_that_claims_a_huge_size_is_refused_undecoded(command, photograph, tmp_path):
+    data = (tmp_path / photograph).read_bytes()
+    size = data.index(b"\xff\xc0") + 5
+    (tmp_path / "huge.jpg").write_bytes(data[:size] + b"\x70\x00" * 2 + data[size + 4 :])
+    assert "megapixels" in command("analyze", "huge.jpg", "--json").records[0]["reason"]
+
+
+@pytest.mark.parametrize("suffix", [s for s in SUFFIXES if s != ".jpeg"])
+def test_every_format_keeps_its_colours_and_is_refused_when_cut_short(retina, tmp_path, suffix):
+    path, small = tmp_path / f"eye{suffix}", shrink(retina, 200)
+    cv2.imwrite(str(path), small[..., ::-1])
+    assert cv2.absdiff(read_picture(path).pixels, small).mean() < 4
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * 2 // 3])
+    with pytest.raises(UnreadableError, match="damaged"):
+        read_picture(path)
 
 
 def test_cohort_rows_are_scored_on_what_they_have(command, photograph, table):

@@ -1,0 +1,1 @@
+"""Picture formats that come both inside DICOM and as plain files."""
