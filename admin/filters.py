@@ -22,7 +22,9 @@ def date_option(meaning: str) -> object:
 
 Uid = Annotated[str, typer.Argument(metavar="STUDY_UID")]
 Studies = Annotated[list[str] | None, typer.Option("--study", help="A study UID; may repeat.")]
-PatientOption = Annotated[str | None, typer.Option("--patient", help="A patient id.")]
+PatientOption = Annotated[
+    str | None, typer.Option("--patient", help="A patient id, with those merged with it.")
+]
 Accession = Annotated[str | None, typer.Option(help="An accession number.")]
 Since = Annotated[dt.date | None, date_option("Photographed on or after this day.")]
 Until = Annotated[dt.date | None, date_option("Photographed on or before this day.")]

@@ -146,7 +146,7 @@ def _run(
 
 
 def fetch(
-    patient: filters.PatientOption = None,
+    patient: Annotated[str | None, typer.Option(help="A patient id.")] = None,
     since: filters.Since = None,
     until: filters.Until = None,
     source: Annotated[str | None, typer.Option("--from", help="A DICOM destination.")] = None,

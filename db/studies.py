@@ -26,6 +26,7 @@ from clinical.errors import PermanentError
 from clinical.patient import PatientId
 from clinical.study import Photograph, StudyState
 from db.database import Transaction
+from db.measurements.store import related_ids
 from db.tables import objects, studies, study_uids
 from db.work import Priority
 
@@ -62,7 +63,7 @@ class StudyRow:
 @dataclass(frozen=True)
 class Filter:
     uids: Collection[str] = ()
-    patient_id: str | None = None
+    patient_id: str | None = None  # or any id that a merge links to it
     accession: str | None = None
     since: dt.date | None = None
     until: dt.date | None = None
@@ -71,11 +72,13 @@ class Filter:
     model_version: str | None = None
     closed_too: bool = True  # retracted and dismissed ones
 
-    def conditions(self) -> Iterator[ColumnElement[bool]]:
+    def conditions(self, tx: Transaction) -> Iterator[ColumnElement[bool]]:
         c = studies.c
         if self.uids:
             yield c.id.in_(select(study_uids.c.study_id).where(study_uids.c.uid.in_(self.uids)))
-        for name in ("patient_id", "accession", "state", "model_version"):
+        if self.patient_id is not None:
+            yield c.patient_id.in_(related_ids(tx, self.patient_id))
+        for name in ("accession", "state", "model_version"):
             if (value := getattr(self, name)) is not None:
                 yield c[name] == value
         if not self.closed_too:
@@ -127,14 +130,14 @@ def matching(
     tx: Transaction, wanted: Filter, limit: int | None = None, before: int | None = None
 ) -> list[StudyRow]:
     """Newest first; `before` is the id at which the last page ended."""
-    query = _ROWS.where(*wanted.conditions()).order_by(studies.c.id.desc()).limit(limit)
+    query = _ROWS.where(*wanted.conditions(tx)).order_by(studies.c.id.desc()).limit(limit)
     if before is not None:
         query = query.where(studies.c.id < before)
     return [StudyRow(*row) for row in tx.execute(query)]
 
 
 def count(tx: Transaction, wanted: Filter) -> int:
-    return tx.scalar(select(func.count()).select_from(studies).where(*wanted.conditions())) or 0
+    return tx.scalar(select(func.count()).select_from(studies).where(*wanted.conditions(tx))) or 0
 
 
 def of_patients(tx: Transaction, patient_ids: Collection[str]) -> list[StudyRow]:

@@ -102,6 +102,7 @@ def test_hl7_over_tls_with_a_correction_and_a_merge(hospital):
         reported(hospital, "NEW", {MD_RIGHT: -6})
     states = [exam["state"] for exam in hospital.json("measurements", "show", "NEW")]
     assert states == ["replaced", "current"]
+    assert len(hospital.json("studies", "list", "--patient", "NEW")) == 1
     assert "OLD" not in hospital.log()
 
 
