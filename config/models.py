@@ -17,7 +17,7 @@ class Quality(Section):
     min_disc_certainty: Share = 0.75  # of the U-Net's outline
     min_disc_visible: Share = 0.85  # of the outline, inside the lit field
     min_brightness: Annotated[float, Field(ge=0, le=255)] = 30  # of the disc's brightest channel
-    max_clipped: Share = 0.75  # of the disc, burnt out in both red and green
+    max_clipped: Share = 0.5  # of the disc, burnt out in both red and green
     min_sharpness: Annotated[float, Field(ge=0)] = 0.25  # fine detail over coarse, at the disc
     eye_confidence: Annotated[float, Field(gt=0.5, le=1)] = 0.99  # 1 never names an eye
 

@@ -95,6 +95,7 @@ FAULTS = {
     "dark": ("underexposed", lambda rgb: lit(rgb, 0.07)),
     "black": ("underexposed", np.zeros_like),
     "burnt out": ("overexposed", lambda rgb: lit(rgb, 2.5)),
+    "rim burnt out": ("overexposed", lambda rgb: lit(rgb, 1.8)),
     "white": ("no_disc", lambda rgb: np.full_like(rgb, 255)),
     "macula only": ("no_disc", lambda rgb: rgb[:, 480:]),
     "half a disc": ("disc_cut_off", lambda rgb: rgb[:, 205:]),
