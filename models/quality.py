@@ -47,11 +47,15 @@ def check_colours(rgb: Pixels, limits: Quality) -> Refusal | None:
     hues = sample.compress(telling, axis=1) / brightness[telling]
     red, green, blue = usual = np.median(hues, axis=1)
     grey = np.percentile(np.ptp(hues, axis=0), 75) < 0.05
-    # A tinted grey picture has one hue; no colour photograph seen varied by less than 0.019.
-    if grey or np.median(np.abs(hues - usual[:, None]).max(axis=0)) < 0.008:
+    # A tinted grey picture has one hue; no colour photograph seen varied by less than 0.016.
+    variation = np.abs(hues - usual[:, None]).max(axis=0)
+    if grey or np.median(variation) < 0.008:
         return refusal("not_colour")
     if red < 0.85 * max(green, blue) or blue > green + 0.1:
         return refusal("wrong_colours")
+    # In the dark, rounding alone varies the hue, and colour cannot be told from a tint.
+    if np.median(variation - 1 / brightness[telling]) < 0.005:
+        return refusal("underexposed")
     return None
 
 

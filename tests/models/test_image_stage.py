@@ -107,6 +107,10 @@ FAULTS = {
     "angiogram": ("not_colour", lambda rgb: 255 - rgb[..., [1, 1, 1]]),
     "infrared": ("not_colour", lambda rgb: rgb[..., [0, 0, 0]]),
     "tinted infrared": ("not_colour", lambda rgb: lit(rgb[..., [1, 1, 1]], [1.3, 1, 0.8])),
+    "dim tinted infrared": (
+        "underexposed",
+        lambda rgb: lit(lit(rgb[..., [1, 1, 1]], 0.25), [1.3, 1, 0.8]),
+    ),
     "green for blue": ("wrong_colours", lambda rgb: rgb[..., [0, 2, 1]]),
     "red for blue": ("wrong_colours", lambda rgb: rgb[..., ::-1]),
     "red for green": ("wrong_colours", lambda rgb: rgb[..., [1, 0, 2]]),
