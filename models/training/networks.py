@@ -17,13 +17,10 @@ from models.segmentation import Segmenter
 from models.statistics import auc_within_sources
 from models.training import examples, export, inception, specimens, unet
 from models.training.fitting import Loss, Schedule, fit
-from models.training.recipe import BATCH, FEWEST_MASKS, Progress, Recipe
+from models.training.recipe import BATCH, FEWEST_MASKS, NEW_LAYER_SPEED, Progress, Recipe
 from models.training.specimens import Specimen
 from models.training.split import Split
 from models.training.tuning import tune
-
-# Layers that start from nothing learn this much faster than those from ImageNet.
-_NEW_LAYER_SPEED = 7
 
 
 @dataclass(frozen=True)
@@ -138,7 +135,7 @@ class NetworkTraining:
                 network,
                 loss,
                 draw,
-                Schedule(steps, rate * _NEW_LAYER_SPEED, rate, BATCH, self.recipe.seed),
+                Schedule(steps, rate * NEW_LAYER_SPEED, rate, BATCH, self.recipe.seed),
                 checkpoints,
                 report=lambda done, _: self.progress(f"Training {title}", done, steps),
                 validate=validate,

@@ -5,6 +5,7 @@ from typing import Protocol
 
 BATCH = 16
 FEWEST_MASKS = 20  # with fewer, the U-Nets are left as they are
+NEW_LAYER_SPEED = 7  # how much faster layers that start from nothing learn than ImageNet's
 
 
 class Progress(Protocol):
