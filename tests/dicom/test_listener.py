@@ -17,7 +17,7 @@ from db import objects
 from dicom_io.listener import listening
 from dicom_io.stand_in import as_file, send
 from tests.hospital import visit
-from tests.servers import NO_DELAY, free_port, program
+from tests.servers import NO_DELAY, free_port, program, wait_for
 from worker.intake import Intake
 from worker.site import Site
 
@@ -142,7 +142,9 @@ def test_a_large_object_takes_no_memory_whether_kept_or_refused(listen, tmp_path
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert (done.returncode == 0, len(stored(site))) == (taken, taken)
+    assert (done.returncode == 0) == taken
+    # The sender learns of a refusal a moment before the unfinished file is removed.
+    wait_for(lambda: len(stored(site)) == taken, 10, "only a whole object to be left")
     assert peak < 10_000_000
 
 
