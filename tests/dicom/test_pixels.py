@@ -79,8 +79,16 @@ def test_a_jpeg_mislabelled_as_rgb_keeps_its_colours(tmp_path):
         (lambda jpeg: jpeg[:-900] + jpeg[-2:], False),
         (lambda jpeg: jpeg[:-900], False),
         (lambda jpeg: jpeg.replace(b"\xff\xda", b"\0\0\xff\xda")[:-900], False),
+        (lambda jpeg: jpeg.replace(b"\xff\xda", b"\0\0\xff\xda")[:-900] + jpeg[-2:], False),
     ],
-    ids=["padded end", "padded header", "a hole", "cut short", "padded and cut short"],
+    ids=[
+        "padded end",
+        "padded header",
+        "a hole",
+        "cut short",
+        "padded and cut short",
+        "padded with a hole",
+    ],
 )
 def test_padding_in_a_jpeg_is_harmless_and_lost_data_is_refused(tmp_path, change, whole):
     jpeg = cv2.imencode(".jpg", SMALL[..., ::-1])[1].tobytes()
